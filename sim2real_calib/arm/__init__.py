@@ -1,0 +1,1 @@
+"""The SO-101's description, its servo bus, and the virtual arm."""

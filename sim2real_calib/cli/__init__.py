@@ -1,0 +1,1 @@
+"""The sim2real-calib command, one module for each subcommand."""

@@ -1,0 +1,1 @@
+"""Signals, plans, and the run that carries a plan out."""

@@ -1,0 +1,1 @@
+"""The calibration folder: MJCF, calibration.json and the report."""

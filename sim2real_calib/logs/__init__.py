@@ -1,0 +1,1 @@
+"""The Recording type, the bag writer, and one reader for each format."""

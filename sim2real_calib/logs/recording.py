@@ -1,0 +1,54 @@
+"""The one form in which every log reaches the fit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from sim2real_calib.arrays import Floats
+
+type Role = Literal["transit", "fit", "repeat", "held_out"]
+
+
+@dataclass(frozen=True)
+class Channel:
+    """One signal with its own stamps, which rise strictly."""
+
+    time_s: Floats
+    values: Floats
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A named stretch of a plan, on the recording's clock.
+
+    The fit uses ``fit`` and ``repeat`` segments, and only scores on ``held_out`` ones. All the
+    ``repeat`` segments send the same commands. ``transit`` leaves or enters the rest pose, where
+    the arm touches itself.
+    """
+
+    name: str
+    start_s: float
+    end_s: float
+    role: Role
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Named channels on one clock, in the arm's own frame, with what is known of the arm.
+
+    Attributes:
+        name: What the report calls this log.
+        channels: ``<joint>_cmd``, each value held until the next, and ``<joint>_pos``, in radians.
+            Zero is the middle of the joint's LeRobot range.
+        segments: The plan, where the log has one.
+        registers: Raw servo registers by joint, under LeRobot's register names.
+        supply_v: The median supply voltage, where it was logged.
+        notes: What a reader of the report should know about this log, such as why it ended early.
+    """
+
+    name: str
+    channels: Mapping[str, Channel]
+    segments: tuple[Segment, ...] = ()
+    registers: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    supply_v: float | None = None
+    notes: tuple[str, ...] = ()

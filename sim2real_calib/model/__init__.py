@@ -1,0 +1,1 @@
+"""Parameters, the servo law, and replay in MuJoCo."""

@@ -1,0 +1,1 @@
+"""The envelope, the check of a plan, and the guard."""
