@@ -1,0 +1,195 @@
+"""The six servos as one bus, in encoder ticks."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+import numpy as np
+
+from sim2real_calib.arm.registers import FEEDBACK, MEMORY_SIZE, SETTINGS
+from sim2real_calib.arm.so101 import JOINTS, SERVO_IDS
+from sim2real_calib.arrays import Floats, Ints
+from sim2real_calib.errors import CalibError, InputError
+
+FEEDBACK_ADDRESS = 56
+FEEDBACK_SIZE = 15
+
+LEROBOT_ACCELERATION = 254
+"""What LeRobot writes to the Acceleration register on connecting, in 100 ticks/s²."""
+
+_MODEL_NUMBER = 777
+_RETRIES = 2
+
+
+class BusError(CalibError):
+    """A transfer failed. ``silent_joints`` names the servos that then ignored a direct read."""
+
+    def __init__(self, message: str, silent_joints: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.silent_joints = tuple(silent_joints)
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """One reading of every servo, in the order of ``JOINTS``.
+
+    Attributes:
+        position_ticks: The encoder, less the homing offset.
+        speed_ticks_s: The firmware's own estimate, in steps of 50.
+        load: PWM duty from -1 to 1. Unlike the register, it is positive towards higher ticks.
+        voltage_v: The supply. Single readings can be far off.
+        temperature_c: Whole degrees.
+        status: Bits of ``registers.Alarm``.
+    """
+
+    position_ticks: Ints
+    speed_ticks_s: Ints
+    load: Floats
+    voltage_v: Floats
+    temperature_c: Ints
+    status: Ints
+
+    @classmethod
+    def decode(cls, blocks: Sequence[bytes]) -> Self:
+        """Decode each servo's bytes from ``FEEDBACK_ADDRESS`` on."""
+
+        def column(name: str) -> Ints:
+            return np.array([FEEDBACK[name].decode(block, FEEDBACK_ADDRESS) for block in blocks])
+
+        return cls(
+            position_ticks=column("Present_Position"),
+            speed_ticks_s=column("Present_Velocity"),
+            load=-column("Present_Load") / 1000,
+            voltage_v=column("Present_Voltage") / 10,
+            temperature_c=column("Present_Temperature"),
+            status=column("Status"),
+        )
+
+
+def decode_settings(memories: Sequence[bytes]) -> dict[str, dict[str, int]]:
+    """Turn each servo's whole memory into a snapshot, by joint and then by register name."""
+    return {
+        joint: {name: register.decode(memory) for name, register in SETTINGS.items()}
+        for joint, memory in zip(JOINTS, memories, strict=True)
+    }
+
+
+class Bus(Protocol):
+    """What the bridge needs of an arm. Every call may raise ``BusError``; none touches EEPROM."""
+
+    def read_feedback(self) -> Feedback:
+        """Read all servos in one transfer, without retrying."""
+
+    def read_registers(self) -> dict[str, dict[str, int]]:
+        """Return the raw settings, by joint and then by LeRobot's register name."""
+
+    def write_goals(self, goal_ticks: Ints) -> None:
+        """Send six goals, unacknowledged. A servo that receives a goal turns its torque on."""
+
+    def set_torque(self, enabled: bool) -> None:
+        """Hold the present pose, or go limp. Every servo is tried even if one is silent."""
+
+    def set_acceleration(self, acceleration: int) -> None:
+        """Set the profile's acceleration until power-off, in 100 ticks/s²."""
+
+    def close(self) -> None:
+        """Release the port, and leave the torque as it is."""
+
+
+class LeRobotBus:
+    """A ``Bus`` on a serial port, through LeRobot's ``SerialMotorsBus``.
+
+    Opening it only reads. It avoids LeRobot's ``disable_torque``, which unlocks the EEPROM, and
+    the default ``disconnect``, which calls that and drops the arm.
+    """
+
+    def __init__(self, port: str) -> None:
+        try:
+            from lerobot.motors import Motor, MotorNormMode, SerialMotorsBus
+
+            motors = {
+                joint: Motor(servo_id, "sts3215", MotorNormMode.DEGREES)
+                for joint, servo_id in zip(JOINTS, SERVO_IDS, strict=True)
+            }
+            self._motors = SerialMotorsBus(port, motors)
+        except ImportError as error:
+            raise CalibError(
+                f"an arm needs LeRobot 0.7 or later: install sim2real_calib[lerobot] ({error})"
+            ) from error
+        try:
+            # LeRobot's handshake reports ids over many lines; ours names the joints.
+            self._motors.connect(handshake=False)
+        except ConnectionError as error:
+            raise InputError(
+                f"cannot open the port {port}: {error.__cause__}. Try lerobot-find-port."
+            ) from error
+        try:
+            self._check_models()
+        except BusError:
+            self.close()
+            raise
+
+    def read_feedback(self) -> Feedback:
+        with self._transfer("reading the servos"):
+            return Feedback.decode(self._read_blocks(FEEDBACK_ADDRESS, FEEDBACK_SIZE, retries=0))
+
+    def read_registers(self) -> dict[str, dict[str, int]]:
+        with self._transfer("reading the registers"):
+            # In two halves, to stay far below the size of any firmware's reply buffer.
+            half = MEMORY_SIZE // 2
+            heads = self._read_blocks(0, half, _RETRIES)
+            tails = self._read_blocks(half, MEMORY_SIZE - half, _RETRIES)
+        return decode_settings([head + tail for head, tail in zip(heads, tails, strict=True)])
+
+    def write_goals(self, goal_ticks: Ints) -> None:
+        goals = dict(zip(JOINTS, goal_ticks.tolist(), strict=True))
+        with self._transfer("writing the goals"):
+            self._motors.sync_write("Goal_Position", goals, normalize=False)
+
+    def set_torque(self, enabled: bool) -> None:
+        self._write_each("Torque_Enable", int(enabled))
+
+    def set_acceleration(self, acceleration: int) -> None:
+        self._write_each("Acceleration", acceleration)
+
+    def close(self) -> None:
+        self._motors.disconnect(disable_torque=False)
+
+    def _check_models(self) -> None:
+        for joint, registers in self.read_registers().items():
+            if (model := registers["Model_Number"]) != _MODEL_NUMBER:
+                raise BusError(f"{joint} is no STS3215: its model number is {model}")
+
+    def _read_blocks(self, address: int, size: int, retries: int) -> list[bytes]:
+        # LeRobot's public calls read one register per transfer, too slow for 200 Hz.
+        replies = self._motors._connected_bus.sync_read_raw_with_error(
+            SERVO_IDS, address, size, retries=retries
+        )
+        return [bytes(block) for block, _ in replies]
+
+    def _write_each(self, name: str, value: int) -> None:
+        silent = []
+        for joint in JOINTS:
+            try:
+                self._motors.write(name, joint, value, num_retry=_RETRIES)
+            except ConnectionError:
+                silent.append(joint)
+        if silent:
+            raise BusError(f"writing {name} failed: {_no_answer(silent)}", silent)
+
+    @contextmanager
+    def _transfer(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, RuntimeError) as error:
+            # One silent servo fails a whole sync read, so ask each in turn.
+            silent = [joint for joint in JOINTS if self._motors.ping(joint) is None]
+            cause = _no_answer(silent) if silent else str(error)
+            raise BusError(f"{action} failed: {cause}", silent) from error
+
+
+def _no_answer(joints: Sequence[str]) -> str:
+    if len(joints) == len(JOINTS):
+        return "no servo answers. Check the arm's power supply and its USB cable."
+    return f"no answer from {', '.join(joints)}. Check the cable that leads to {joints[0]}."
