@@ -1,0 +1,69 @@
+"""Streams a plan as stamped commands."""
+
+import numpy as np
+
+from sim2real_calib.excitation.plan import Plan
+from sim2real_calib.excitation.signals import STEP_S
+from sim2real_calib.logs import topics
+from sim2real_calib.logs.topics import NS_PER_S, JointSample
+from sim2real_calib.safety.bridge import Publish
+
+_STEP_NS = round(STEP_S * NS_PER_S)
+_LEAD_NS = 150_000_000
+_MAX_ADVANCE_NS = 100_000_000
+
+
+class Player:
+    """Answers each reading of the bridge with a command that is due a little later.
+
+    It needs no clock of its own. After a gap in the readings it goes on where it was, so that the
+    arm never cuts a corner of the checked path, and publishes the segments' new times.
+    """
+
+    def __init__(self, plan: Plan, publish: Publish) -> None:
+        self._pieces = plan.pieces
+        self._publish = publish
+        self._angles_rad = np.concatenate([piece.angles_rad for piece in plan.pieces])
+        rows = np.cumsum([0, *(len(piece.angles_rad) for piece in plan.pieces)])
+        self._bounds_ns = rows * _STEP_NS
+        self._bound_stamps_ns = self._bounds_ns.copy()
+        self._played_ns = 0
+        self._read_ns: int | None = None
+
+    @property
+    def done(self) -> bool:
+        """Whether the plan's last command has fallen due."""
+        return bool(self._played_ns >= self._bounds_ns[-1] + _LEAD_NS)
+
+    @property
+    def remaining_s(self) -> float:
+        return max(int(self._bounds_ns[-1]) - self._played_ns, 0) / NS_PER_S
+
+    @property
+    def activity(self) -> str:
+        """The segment being played, as in ``3/40 steps: shoulder_pan``."""
+        number = int(np.searchsorted(self._bounds_ns[:-1], self._played_ns, side="right"))
+        return f"{number}/{len(self._pieces)} {self._pieces[number - 1].name}"
+
+    def command(self, read_ns: int) -> JointSample:
+        """Return the command that follows the reading with this stamp."""
+        if self._read_ns is None:
+            self._postpone(read_ns + _LEAD_NS, read_ns)
+        else:
+            elapsed_ns = max(read_ns - self._read_ns, 0)
+            if elapsed_ns > _MAX_ADVANCE_NS:
+                self._postpone(elapsed_ns - _MAX_ADVANCE_NS, read_ns)
+            self._played_ns += min(elapsed_ns, _MAX_ADVANCE_NS)
+        self._read_ns = read_ns
+        row, share = divmod(self._played_ns / _STEP_NS, 1)
+        before_rad, after_rad = self._angles_rad.take([int(row), int(row) + 1], 0, mode="clip")
+        return JointSample(read_ns + _LEAD_NS, before_rad + share * (after_rad - before_rad))
+
+    def _postpone(self, delay_ns: int, now_ns: int) -> None:
+        self._bound_stamps_ns[self._bounds_ns >= self._played_ns] += delay_ns
+        stamps_ns = self._bound_stamps_ns.tolist()
+        segments = [
+            {"name": piece.name, "role": piece.role, "start_ns": start_ns, "end_ns": end_ns}
+            for piece, start_ns, end_ns in zip(self._pieces, stamps_ns, stamps_ns[1:], strict=False)
+        ]
+        self._publish(topics.PLAN, topics.encode_document({"segments": segments}), now_ns)

@@ -1,0 +1,30 @@
+"""Joins a player to a bridge in one loop, where the nodes would use topics."""
+
+from collections.abc import Callable, Iterator
+
+from sim2real_calib.excitation.player import Player
+from sim2real_calib.logs.topics import NS_PER_S
+from sim2real_calib.safety.bridge import Bridge, Clock
+from sim2real_calib.safety.run import Phase
+
+
+def cycles(
+    bridge: Bridge, player: Player, clock: Clock, sleep: Callable[[float], None]
+) -> Iterator[Phase]:
+    """Carry out the plan, and yield after each cycle until the run is over.
+
+    Between cycles the caller may show progress or stop the run, but it must go on iterating.
+    """
+    period_ns = round(NS_PER_S / bridge.arm.rate_hz)
+    due_ns = clock()
+    while not bridge.run.phase.final:
+        if (state := bridge.cycle()) and bridge.run.phase in (Phase.READY, Phase.MOVING):
+            bridge.command(player.command(state.stamp_ns))
+            if player.done:
+                bridge.run.park()
+        yield bridge.run.phase
+        # Missed cycles are dropped rather than made up in a burst.
+        now_ns = clock()
+        due_ns += period_ns * max(1, -((due_ns - now_ns) // period_ns))
+        sleep((due_ns - now_ns) / NS_PER_S)
+    bridge.cycle()  # Publishes an ending that the caller brought about.

@@ -1,0 +1,135 @@
+"""Writes a rosbag2 folder without ROS, so that a killed process loses only its last moments."""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Protocol
+
+import yaml
+from mcap.writer import Writer
+
+from sim2real_calib.errors import CalibError, InputError
+from sim2real_calib.logs.topics import RECORDED, SENT_COMMANDS, Topic
+
+FLUSH_INTERVAL_NS = 200_000_000
+
+
+class Storage(Protocol):
+    """A new rosbag2 folder with the topics in ``RECORDED``."""
+
+    def write(self, topic: Topic, data: bytes, stamp_ns: int) -> None:
+        """Append one CDR message."""
+
+    def close(self) -> None:
+        """Complete the folder."""
+
+
+class McapStorage:
+    """One MCAP file through the ``mcap`` library, flushed five times a second."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir()
+        self._path = folder / f"{folder.name}_0.mcap"
+        self._file = self._path.open("xb")
+        self._writer = Writer(self._file)
+        self._writer.start(profile="ros2")
+        definitions = {topic.type: topic.definition.encode() for topic in RECORDED}
+        schemas = {
+            name: self._writer.register_schema(name, "ros2msg", definition)
+            for name, definition in definitions.items()
+        }
+        self._channels = {
+            topic: self._writer.register_channel(
+                f"/{topic.name}", "cdr", schemas[topic.type], {"offered_qos_profiles": ""}
+            )
+            for topic in RECORDED
+        }
+        self._counts: Counter[Topic] = Counter()
+        self._first_ns = self._last_ns = self._flushed_ns = 0
+
+    def write(self, topic: Topic, data: bytes, stamp_ns: int) -> None:
+        if not self._counts:
+            self._first_ns = stamp_ns
+        self._last_ns = max(self._last_ns, stamp_ns)
+        self._counts[topic] += 1
+        self._writer.add_message(self._channels[topic], stamp_ns, data, stamp_ns)
+        if topic.latched or abs(stamp_ns - self._flushed_ns) >= FLUSH_INTERVAL_NS:
+            self._writer.flush()
+            self._flushed_ns = stamp_ns
+
+    def close(self) -> None:
+        with self._file:
+            self._writer.finish()  # type: ignore[no-untyped-call]
+            self._file.flush()
+            os.fsync(self._file.fileno())
+        metadata = {"rosbag2_bagfile_information": self._metadata()}
+        self._path.with_name("metadata.yaml").write_text(yaml.safe_dump(metadata, sort_keys=False))
+
+    def _metadata(self) -> dict[str, object]:
+        def extent() -> dict[str, object]:
+            return {
+                "starting_time": {"nanoseconds_since_epoch": self._first_ns},
+                "duration": {"nanoseconds": self._last_ns - self._first_ns},
+                "message_count": self._counts.total(),
+            }
+
+        topics = [
+            {
+                "topic_metadata": {
+                    "name": f"/{topic.name}",
+                    "type": topic.type,
+                    "serialization_format": "cdr",
+                    "offered_qos_profiles": "",
+                },
+                "message_count": self._counts[topic],
+            }
+            for topic in RECORDED
+        ]
+        return {
+            "version": 5,  # Humble's, which later releases read too.
+            "storage_identifier": "mcap",
+            **extent(),
+            "topics_with_message_count": topics,
+            "compression_format": "",
+            "compression_mode": "",
+            "relative_file_paths": [self._path.name],
+            "files": [{"path": self._path.name, **extent()}],
+        }
+
+
+class BagWriter:
+    """A new bag. It never replaces anything, and leaves nothing behind if the arm never moved."""
+
+    def __init__(self, folder: Path, storage: Callable[[Path], Storage] = McapStorage) -> None:
+        if folder.exists():
+            raise InputError(
+                f"{folder} exists, and a recording is never overwritten. Choose another folder."
+            )
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            self._storage = storage(folder)
+        except OSError as error:
+            raise InputError(f"cannot create the bag {folder}: {error.strerror}") from error
+        self.folder = folder
+        self.has_motion = False
+
+    def write(self, topic: Topic, data: bytes, stamp_ns: int) -> None:
+        self.has_motion |= topic == SENT_COMMANDS
+        with self._writing():
+            self._storage.write(topic, data, stamp_ns)
+
+    def close(self) -> None:
+        with self._writing():
+            self._storage.close()
+        if not self.has_motion:
+            shutil.rmtree(self.folder)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise CalibError(f"cannot write the bag {self.folder}: {error.strerror}") from error

@@ -1,0 +1,194 @@
+"""The only code that writes to an arm: one reading and one guarded goal in each cycle."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sim2real_calib.arm.bus import LEROBOT_ACCELERATION, Bus, BusError, Feedback
+from sim2real_calib.arm.calibration import ArmCalibration
+from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK
+from sim2real_calib.arrays import Floats
+from sim2real_calib.errors import InputError
+from sim2real_calib.logs import topics
+from sim2real_calib.logs.topics import JointSample, Topic
+from sim2real_calib.safety.description import ArmDescription
+from sim2real_calib.safety.diagnostics import Diagnostics
+from sim2real_calib.safety.preflight import check_arm, remarks
+from sim2real_calib.safety.run import Phase, Run
+
+type Clock = Callable[[], int]
+"""Returns nanoseconds."""
+type Publish = Callable[[Topic, bytes, int], None]
+"""Takes a topic, a CDR message and its stamp."""
+
+_MAX_FAILURES = 10
+_CHECK_READINGS = 5
+_HALF_READ_NS = 1_000_000
+
+
+@dataclass(frozen=True)
+class BridgeSettings:
+    """What the user may choose. The bridge node's parameters describe each one."""
+
+    rate_hz: float = 100.0
+    command_timeout_s: float = 0.5
+    table_height_m: float = 0.0
+    reversed_joints: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if not 50 <= self.rate_hz <= 250:
+            raise InputError(f"the rate must be 50 to 250 Hz, not {self.rate_hz:g}")
+        if not 0 < self.command_timeout_s <= 5:
+            raise InputError("the command timeout must be above 0 and at most 5 s")
+        if not abs(self.table_height_m) <= 2:
+            raise InputError(f"the table height is in metres, so not {self.table_height_m:g}")
+        if unknown := [name for name in self.reversed_joints if name not in JOINTS]:
+            raise InputError(f"there is no joint '{unknown[0]}', only {', '.join(JOINTS)}")
+
+    @property
+    def signs(self) -> Floats:
+        return np.where(np.isin(JOINTS, list(self.reversed_joints)), -1.0, 1.0)
+
+
+def steady_clock() -> Clock:
+    """Return a clock that starts at the Unix time, and does not jump when that is adjusted."""
+    epoch_ns = time.time_ns() - time.monotonic_ns()
+    return lambda: epoch_ns + time.monotonic_ns()
+
+
+class Bridge:
+    """Joins a bus to a ``Run``, and publishes what was read and what was really sent.
+
+    Creating it checks the arm and writes nothing. The first command turns the torque on.
+
+    Attributes:
+        arm: The arm as it was found.
+        run: Takes requests to park and to stop.
+    """
+
+    def __init__(
+        self,
+        bus: Bus,
+        calibration: ArmCalibration,
+        settings: BridgeSettings,
+        clock: Clock,
+        publish: Publish,
+    ) -> None:
+        self._bus = bus
+        self._clock = clock
+        self._publish = publish
+        self.arm = _inspect(bus, calibration, settings)
+        self.run = Run(self.arm, settings.command_timeout_s)
+        self._diagnostics = Diagnostics()
+        self._failures = 0
+        self._driving = False
+        self._status: tuple[Phase, int] | None = None
+        self._stopped_ns: int | None = None
+        publish(topics.DESCRIPTION, topics.encode_document(self.arm.to_document()), clock())
+        self._publish_status()
+
+    def command(self, command: JointSample) -> None:
+        self.run.command(command, self._clock())
+
+    def cycle(self) -> JointSample | None:
+        """Read, decide and write once. Return the reading, or None if a transfer failed."""
+        try:
+            state = self._exchange()
+            self._failures = 0
+        except BusError as error:
+            state = None
+            self._failures += 1
+            self._diagnostics.bus_errors += 1
+            if self._failures >= _MAX_FAILURES and not self.run.phase.final:
+                self.run.lose_bus(f"The bus is lost: {str(error).rstrip('.')}.")
+        if self.run.phase is Phase.PARKED and self._driving:
+            self._release()
+        self._publish_status()
+        return state
+
+    def _exchange(self) -> JointSample:
+        asked_ns = self._clock()
+        feedback = self._bus.read_feedback()
+        read_ns = self._clock() - asked_ns
+        # The servos answer at once, so a long transfer means that this process was kept waiting.
+        state = JointSample(
+            asked_ns + min(read_ns // 2, _HALF_READ_NS),
+            self.arm.calibration.to_rad(feedback.position_ticks),
+            feedback.speed_ticks_s * RAD_PER_TICK,
+            feedback.load,
+        )
+        try:
+            if (goal_rad := self.run.step(state, feedback)) is not None:
+                self._write(goal_rad)
+        finally:
+            self._publish(topics.STATES, state.encode(), state.stamp_ns)
+        if report := self._diagnostics.update(asked_ns, read_ns, feedback):
+            self._publish(topics.DIAGNOSTICS, report, self._clock())
+        return state
+
+    def _write(self, goal_rad: Floats) -> None:
+        if not self._driving:
+            self._bus.set_acceleration(LEROBOT_ACCELERATION)
+            self._driving = True
+        goal_ticks = self.arm.calibration.to_ticks(goal_rad)
+        sent = JointSample(self._clock(), self.arm.calibration.to_rad(goal_ticks))
+        self._bus.write_goals(goal_ticks)
+        self._publish(topics.SENT_COMMANDS, sent.encode(), sent.stamp_ns)
+
+    def _release(self) -> None:
+        self._driving = False
+        try:
+            self._bus.set_torque(False)
+        except BusError as error:
+            self.run.lose_bus(f"The arm is at rest, but {error}")
+
+    def _publish_status(self) -> None:
+        if (status := (self.run.phase, len(self.run.causes))) == self._status:
+            return
+        self._status = status
+        now_ns = self._clock()
+        if self.run.causes and self._stopped_ns is None:
+            self._stopped_ns = now_ns
+        document = {
+            "phase": self.run.phase,
+            "cause": " ".join(self.run.causes),
+            "stopped_ns": self._stopped_ns,
+        }
+        self._publish(topics.RUN_STATUS, topics.encode_document(document), now_ns)
+
+
+def _inspect(bus: Bus, calibration: ArmCalibration, settings: BridgeSettings) -> ArmDescription:
+    registers = bus.read_registers()
+    readings = _read_several(bus)
+    check_arm(calibration, registers, readings, settings.signs)
+    reach_rad = calibration.half_range_rad
+    return ArmDescription(
+        calibration=calibration,
+        registers={joint: _while_driven(registers[joint]) for joint in JOINTS},
+        rest_rad=calibration.to_rad(readings[-1].position_ticks).clip(-reach_rad, reach_rad),
+        signs=settings.signs,
+        table_height_m=settings.table_height_m,
+        rate_hz=settings.rate_hz,
+        notes=remarks(registers),
+    )
+
+
+def _while_driven(registers: dict[str, int]) -> dict[str, int]:
+    """Return a servo's settings as they are once the bridge has set the acceleration."""
+    cap = registers["Maximum_Acceleration"] or LEROBOT_ACCELERATION
+    return registers | {"Acceleration": min(cap, LEROBOT_ACCELERATION)}
+
+
+def _read_several(bus: Bus) -> list[Feedback]:
+    readings: list[Feedback] = []
+    failures = 0
+    while len(readings) < _CHECK_READINGS:
+        try:
+            readings.append(bus.read_feedback())
+        except BusError:
+            failures += 1
+            if failures == _MAX_FAILURES:
+                raise
+    return readings

@@ -1,0 +1,151 @@
+"""The checks of the servos and the calibration file, before anything is written to the arm."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from sim2real_calib.arm.bus import LEROBOT_ACCELERATION, Feedback
+from sim2real_calib.arm.calibration import ArmCalibration, JointCalibration
+from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK, TICKS_PER_TURN
+from sim2real_calib.arrays import Floats
+from sim2real_calib.errors import CalibError
+from sim2real_calib.safety.monitor import name_alarms
+
+type Registers = Mapping[str, Mapping[str, int]]
+
+_SUPPLY_V = (4.5, 13.5)
+_MAX_START_TEMPERATURE_C = 55
+_SEAM_MARGIN_TICKS = 20
+_BEYOND_RANGE_TICKS = 60
+_TRAVEL_DEG = {
+    "shoulder_pan": (120, 280),
+    "shoulder_lift": (160, 250),
+    "elbow_flex": (160, 250),
+    "wrist_flex": (150, 250),
+    "wrist_roll": (120, 360),
+    "gripper": (60, 180),
+}
+_FOLDED_RAD = {"shoulder_lift": -1.3, "elbow_flex": 1.15}
+"""A folded arm has these joints at least this far from zero, on this side."""
+_LEROBOT_TUNING = {
+    "P_Coefficient": 16,
+    "I_Coefficient": 0,
+    "D_Coefficient": 32,
+    "Maximum_Acceleration": LEROBOT_ACCELERATION,
+}
+_RECALIBRATE = "Run lerobot-calibrate, and move every joint from stop to stop."
+
+
+class RefusalError(CalibError):
+    """It would not be safe to move. Nothing has moved."""
+
+
+def check_arm(
+    calibration: ArmCalibration, registers: Registers, readings: Sequence[Feedback], signs: Floats
+) -> None:
+    """Raise a ``RefusalError`` that lists every problem with its cure.
+
+    It takes several readings because single voltages and alarms are unreliable.
+    """
+    ticks = readings[-1].position_ticks
+    problems = list(_health_problems(readings))
+    if mismatched := [
+        joint
+        for joint, entry in zip(JOINTS, calibration.joints, strict=True)
+        if not _matches(entry, registers[joint])
+    ]:
+        problems.append(
+            f"The calibration file disagrees with what is stored in {', '.join(mismatched)}. "
+            "Choose this arm's file, or run lerobot-calibrate."
+        )
+    else:
+        for joint, entry, position in zip(JOINTS, calibration.joints, ticks, strict=True):
+            problems += _joint_problems(joint, entry, registers[joint], int(position))
+    problems = problems or list(_pose_problems(signs * calibration.to_rad(ticks)))
+    if problems:
+        raise RefusalError("\n  ".join(["the arm was not moved:", *problems]))
+
+
+def remarks(registers: Registers) -> tuple[str, ...]:
+    """Return what the user should know although the run can go ahead."""
+    notes = []
+    if untuned := [
+        joint for joint in JOINTS if not _LEROBOT_TUNING.items() <= registers[joint].items()
+    ]:
+        notes.append(
+            f"The gains or the acceleration cap of {', '.join(untuned)} are not LeRobot's, so the "
+            "model will not hold once LeRobot has set them. Connecting with LeRobot once sets them."
+        )
+    firmware = {
+        joint: "{Firmware_Major_Version}.{Firmware_Minor_Version}".format_map(registers[joint])
+        for joint in JOINTS
+    }
+    if len(set(firmware.values())) > 1:
+        versions = ", ".join(f"{joint} {version}" for joint, version in firmware.items())
+        notes.append(f"The servos' firmware differs ({versions}), which LeRobot does not accept.")
+    return tuple(notes)
+
+
+def _health_problems(readings: Sequence[Feedback]) -> Iterator[str]:
+    supply_v = float(np.median([reading.voltage_v for reading in readings]))
+    if not _SUPPLY_V[0] <= supply_v <= _SUPPLY_V[1]:
+        yield f"The supply voltage is {supply_v:.1f} V. Connect the arm's own power supply."
+    alarms = np.bitwise_and.reduce([reading.status for reading in readings])
+    temperatures_c = np.median([reading.temperature_c for reading in readings], axis=0)
+    for joint, alarm, temperature_c in zip(JOINTS, alarms, temperatures_c, strict=True):
+        if alarm:
+            yield (
+                f"{joint} reports an alarm: {name_alarms(int(alarm))}. Check that {supply_v:.1f} V "
+                "suits this servo and that nothing blocks it, then switch the power off and on."
+            )
+        if temperature_c > _MAX_START_TEMPERATURE_C:
+            yield f"{joint} is hot: its temperature is {temperature_c:.0f} °C. Let it cool."
+
+
+def _matches(entry: JointCalibration, registers: Mapping[str, int]) -> bool:
+    return (entry.homing_offset, entry.range_min, entry.range_max) == (
+        registers["Homing_Offset"],
+        registers["Min_Position_Limit"],
+        registers["Max_Position_Limit"],
+    )
+
+
+def _joint_problems(
+    joint: str, entry: JointCalibration, registers: Mapping[str, int], ticks: int
+) -> Iterator[str]:
+    if mode := registers["Operating_Mode"]:
+        yield f"{joint} is in mode {mode}, not position mode. Connecting with LeRobot once sets it."
+    travel_deg = math.degrees((entry.range_max - entry.range_min) * RAD_PER_TICK)
+    least_deg, most_deg = _TRAVEL_DEG[joint]
+    if not least_deg <= travel_deg <= most_deg:
+        yield (
+            f"{joint} has a calibrated range of {travel_deg:.0f}°, where an SO-101 has "
+            f"{least_deg}° to {most_deg}°. {_RECALIBRATE}"
+        )
+    if not _SEAM_MARGIN_TICKS <= ticks < TICKS_PER_TURN - _SEAM_MARGIN_TICKS:
+        yield (
+            f"{joint} reads {ticks} ticks, at or past the encoder's seam. Turn it towards the "
+            "middle of its range, then switch the power off and on."
+        )
+    elif max(entry.range_min - ticks, ticks - entry.range_max) > _BEYOND_RANGE_TICKS:
+        yield (
+            f"{joint} reads {ticks} ticks, outside its calibrated range "
+            f"{entry.range_min}..{entry.range_max}. {_RECALIBRATE}"
+        )
+
+
+def _pose_problems(signed_rad: Floats) -> Iterator[str]:
+    """The folded pose is where torque can be released, and it shows these two joints' signs."""
+    for joint, folded_rad in _FOLDED_RAD.items():
+        angle_rad = signed_rad[JOINTS.index(joint)]
+        if angle_rad / folded_rad < 1:
+            yield (
+                f"{joint} is at {math.degrees(angle_rad):.0f}°, but at rest it is beyond "
+                f"{math.degrees(folded_rad):.0f}°. Fold the arm into its rest pose."
+                + (
+                    " If it is folded, this joint counts backwards: name it as a reversed joint."
+                    if angle_rad / folded_rad <= -1
+                    else ""
+                )
+            )

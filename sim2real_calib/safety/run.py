@@ -1,0 +1,188 @@
+"""The state machine of a run, from a checked arm to a parked or holding one.
+
+    ready ──command──▶ moving ──park or stop──▶ braking ──▶ parking ──▶ parked
+      │                                            │           │
+      └──stop──▶ cancelled                         └───────────┴──▶ holding
+
+It lives in the bridge, so the arm parks even if its commander is gone. It does no I/O.
+"""
+
+from collections.abc import Iterator
+from enum import StrEnum, auto
+
+import numpy as np
+
+from sim2real_calib.arm.bus import Feedback
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arrays import Floats
+from sim2real_calib.logs.topics import JointSample
+from sim2real_calib.safety.clearance import Clearance
+from sim2real_calib.safety.commands import BadCommandError, CommandQueue
+from sim2real_calib.safety.description import ArmDescription
+from sim2real_calib.safety.envelope import Envelope
+from sim2real_calib.safety.guard import Guard
+from sim2real_calib.safety.monitor import Monitor, Stop
+from sim2real_calib.safety.route import GENTLE_RAD_S, glide, way_back
+
+_AT_REST_RAD = 0.15
+_SETTLE_S = 0.4
+
+
+class Phase(StrEnum):
+    """Where a run stands."""
+
+    READY = auto()
+    MOVING = auto()
+    BRAKING = auto()
+    PARKING = auto()
+    PARKED = auto()
+    HOLDING = auto()
+    CANCELLED = auto()
+
+    @property
+    def final(self) -> bool:
+        return self in _OUTCOMES
+
+    @property
+    def outcome(self) -> str:
+        """What a final phase means for the person at the desk."""
+        return _OUTCOMES[self]
+
+
+_OUTCOMES = {
+    Phase.PARKED: "The arm is parked and its torque is off.",
+    Phase.HOLDING: "The servos hold their last goal. Support the arm, switch its power off, and "
+    "fold it by hand.",
+    Phase.CANCELLED: "The arm was not moved.",
+}
+
+
+class Run:
+    """Decides each cycle's goal. A stop is final: later commands are ignored.
+
+    Attributes:
+        phase: Where the run stands.
+        causes: Why it ended early, the first reason first. Empty for a run that went well.
+    """
+
+    def __init__(self, arm: ArmDescription, command_timeout_s: float) -> None:
+        self.phase = Phase.READY
+        self.causes: list[str] = []
+        self._arm = arm
+        self._command_timeout_s = command_timeout_s
+        self._clearance = Clearance(arm)
+        self._commands = CommandQueue()
+        self._silent_cycles = 0
+        self._may_park = True
+        self._way_back: Iterator[Floats] = iter(())
+        self._take_hold(arm.rest_rad, arm.rest_rad)
+
+    def command(self, command: JointSample, now_ns: int) -> None:
+        if self.phase not in (Phase.READY, Phase.MOVING):
+            return
+        try:
+            self._commands.push(command, now_ns)
+            self._silent_cycles = 0
+        except BadCommandError as error:
+            self.stop(Stop(f"A command was refused: {error}.", park=True))
+
+    def park(self) -> None:
+        """End the run. It counts as complete if the commander has brought the arm back."""
+        if self.phase is Phase.MOVING and not self._away_from_rest(self._guard.goal_rad):
+            self._brake()
+        else:
+            self.stop(Stop("The run was asked to park before its end.", park=True))
+
+    def stop(self, stop: Stop) -> None:
+        ending = self.phase in (Phase.BRAKING, Phase.PARKING)
+        if self.phase.final or (ending and stop.park):
+            return
+        if self._may_park:
+            self.causes.append(stop.cause)
+            self._may_park = stop.park
+            if self.phase is Phase.READY:
+                self.phase = Phase.CANCELLED
+                return
+            self._brake()
+        # The other joints keep their goals: the error is what carries their weight.
+        pushing = [index for index in stop.pushing if index not in self._relieved]
+        self._relieved.update(pushing)
+        self._brake_rad[pushing] = self._position_rad[pushing]
+
+    def lose_bus(self, cause: str) -> None:
+        """Give up at once, since no goal can be trusted to arrive."""
+        self.causes.append(cause)
+        self.phase = Phase.CANCELLED if self.phase is Phase.READY else Phase.HOLDING
+
+    def step(self, state: JointSample, feedback: Feedback) -> Floats | None:
+        """Return the goal to send after this reading, if any."""
+        self._position_rad = state.position_rad
+        if self.phase is Phase.READY and self._commands:
+            self._start()
+        if self.phase is Phase.READY or self.phase.final:
+            return None
+        if stop := self._monitor.check(self._guard.goal_rad, state.position_rad, feedback):
+            self.stop(stop)
+        goal_rad = self._guard.advance(self._target_rad(state.stamp_ns))
+        if self.phase is Phase.BRAKING and self._guard.still:
+            self._after_braking()
+        return None if self.phase is Phase.PARKED else goal_rad
+
+    def _start(self) -> None:
+        if moved := self._away_from_rest(self._position_rad):
+            self.stop(Stop(f"{moved} was moved after the arm was checked. Start again."))
+            return
+        # A servo that already holds keeps its goal, or the joint would dip.
+        registers = [self._arm.registers[joint] for joint in JOINTS]
+        held_rad = self._arm.calibration.to_rad(np.array([r["Goal_Position"] for r in registers]))
+        holding = np.array([r["Torque_Enable"] == 1 for r in registers])
+        holding &= np.abs(held_rad - self._position_rad) < _AT_REST_RAD
+        self._take_hold(np.where(holding, held_rad, self._position_rad), self._position_rad)
+        self.phase = Phase.MOVING
+
+    def _take_hold(self, goal_rad: Floats, position_rad: Floats) -> None:
+        reach_rad = self._arm.calibration.half_range_rad
+        goal_rad = goal_rad.clip(-reach_rad, reach_rad)
+        envelope = Envelope.around_rest(self._arm.calibration, goal_rad)
+        self._guard = Guard(envelope, goal_rad, 1 / self._arm.rate_hz)
+        self._monitor = Monitor(self._arm, position_rad)
+        self._position_rad = position_rad
+        self._brake_rad = goal_rad
+        self._relieved: set[int] = set()
+
+    def _target_rad(self, now_ns: int) -> Floats:
+        if self.phase is Phase.MOVING:
+            self._silent_cycles += 1
+            if self._silent_cycles <= self._command_timeout_s * self._arm.rate_hz:
+                target_rad = self._commands.target_rad(now_ns)
+                return self._guard.goal_rad if target_rad is None else target_rad
+            cause = f"The commander fell silent: no command for {self._command_timeout_s:g} s."
+            self.stop(Stop(cause, park=True))
+        if self.phase is Phase.PARKING:
+            if (target_rad := next(self._way_back, None)) is not None:
+                return target_rad
+            if not (short := self._away_from_rest(self._position_rad)):
+                self.phase = Phase.PARKED
+            else:
+                self.stop(Stop(f"{short} did not get back to rest."))
+        return self._brake_rad
+
+    def _brake(self) -> None:
+        self.phase = Phase.BRAKING
+        self._brake_rad = self._guard.goal_rad.copy()
+
+    def _after_braking(self) -> None:
+        if not self._may_park:
+            self.phase = Phase.HOLDING
+        elif waypoints_rad := way_back(self._arm, self._clearance, self._guard.goal_rad):
+            path_rad = glide(waypoints_rad, GENTLE_RAD_S, 1 / self._arm.rate_hz)
+            settling = round(_SETTLE_S * self._arm.rate_hz)
+            self._way_back = iter(np.pad(path_rad, ((0, settling), (0, 0)), mode="edge"))
+            self.phase = Phase.PARKING
+        else:
+            self.stop(Stop("The way back to rest may not be clear."))
+
+    def _away_from_rest(self, angles_rad: Floats) -> str | None:
+        """Name the joint that is furthest from the rest pose, unless all are close to it."""
+        distances_rad = np.abs(angles_rad - self._arm.rest_rad)
+        return JOINTS[distances_rad.argmax()] if distances_rad.max() > _AT_REST_RAD else None
