@@ -29,6 +29,14 @@ class BusError(CalibError):
         super().__init__(message)
         self.silent_joints = tuple(silent_joints)
 
+    @classmethod
+    def from_silence(cls, action: str, joints: Sequence[str]) -> Self:
+        if len(joints) == len(JOINTS):
+            cause = "no servo answers. Check the arm's power supply and its USB cable."
+        else:
+            cause = f"no answer from {', '.join(joints)}. Check the cable to {joints[0]}."
+        return cls(f"{action} failed: {cause}", joints)
+
 
 @dataclass(frozen=True)
 class Feedback:
@@ -176,7 +184,7 @@ class LeRobotBus:
             except ConnectionError:
                 silent.append(joint)
         if silent:
-            raise BusError(f"writing {name} failed: {_no_answer(silent)}", silent)
+            raise BusError.from_silence(f"writing {name}", silent)
 
     @contextmanager
     def _transfer(self, action: str) -> Iterator[None]:
@@ -184,12 +192,6 @@ class LeRobotBus:
             yield
         except (OSError, RuntimeError) as error:
             # One silent servo fails a whole sync read, so ask each in turn.
-            silent = [joint for joint in JOINTS if self._motors.ping(joint) is None]
-            cause = _no_answer(silent) if silent else str(error)
-            raise BusError(f"{action} failed: {cause}", silent) from error
-
-
-def _no_answer(joints: Sequence[str]) -> str:
-    if len(joints) == len(JOINTS):
-        return "no servo answers. Check the arm's power supply and its USB cable."
-    return f"no answer from {', '.join(joints)}. Check the cable that leads to {joints[0]}."
+            if silent := [joint for joint in JOINTS if self._motors.ping(joint) is None]:
+                raise BusError.from_silence(action, silent) from error
+            raise BusError(f"{action} failed: {error}") from error

@@ -1,0 +1,266 @@
+"""One millisecond of an STS3215's firmware, in position mode and in its integer arithmetic.
+
+A servo is its ``memory``, the bytes that the bus sees, and its ``state``, a record of ``STATE``.
+Duty is in ‰ and positive towards higher ticks.
+"""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from sim2real_calib.arm.registers import REGISTERS, Alarm
+from sim2real_calib.arm.so101 import TICKS_PER_TURN
+from sim2real_calib.arm.virtual.motor import MAX_DUTY
+
+type Memory = NDArray[np.uint8]
+type State = np.void
+
+STATE = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            "position",  # Ticks, counting whole turns.
+            "goal",  # Ticks.
+            "target",  # The profile's position, in fine ticks.
+            "target_speed",  # Fine ticks per millisecond.
+            "can_stop",  # Whether the profile has had room to brake for this goal.
+            "window_ms",
+            "window_error",
+            "error_change",
+            "error_sum",
+            "speed_ms",
+            "speed_position",
+            "speed",  # Ticks per second.
+            "duty",
+            "stall_ms",
+            "stall_position",
+            "stall_direction",
+            "over_current_ms",
+        )
+    ]
+)
+
+_FINE = 10_000  # Makes the Acceleration register a change of speed per millisecond.
+_SPEED_WINDOW_MS = 20
+_SPEED_UNIT_TICKS_S = 50
+_STALL_TRAVEL_TICKS = 50
+_COOLING_C = 5
+_AMPS_PER_COUNT = 0.0065
+_MULTI_TURN_BIT = 0x10
+
+# Compiled code cannot look names up, so it gets each address as a constant.
+_MAX_TEMPERATURE = REGISTERS["Max_Temperature_Limit"].address
+_MAX_VOLTAGE = REGISTERS["Max_Voltage_Limit"].address
+_MIN_VOLTAGE = REGISTERS["Min_Voltage_Limit"].address
+_PHASE = REGISTERS["Phase"].address
+_PROTECTION_MASK = REGISTERS["Unloading_Condition"].address
+_P = REGISTERS["P_Coefficient"].address
+_D = REGISTERS["D_Coefficient"].address
+_I = REGISTERS["I_Coefficient"].address
+_STARTUP_FORCE = REGISTERS["Minimum_Startup_Force"].address
+_DEAD_ZONE_ABOVE = REGISTERS["CW_Dead_Zone"].address
+_DEAD_ZONE_BELOW = REGISTERS["CCW_Dead_Zone"].address
+_CURRENT_LIMIT = REGISTERS["Protection_Current"].address
+_OVERLOAD_DUTY = REGISTERS["Protective_Torque"].address
+_OVERLOAD_TIME = REGISTERS["Protection_Time"].address
+_OVERLOAD_THRESHOLD = REGISTERS["Overload_Torque"].address
+_OVER_CURRENT_TIME = REGISTERS["Over_Current_Protection_Time"].address
+TORQUE_ENABLE = REGISTERS["Torque_Enable"].address
+_ACCELERATION = REGISTERS["Acceleration"].address
+_GOAL_SPEED = REGISTERS["Goal_Velocity"].address
+_DUTY_LIMIT = REGISTERS["Torque_Limit"].address
+_POSITION = REGISTERS["Present_Position"].address
+_SPEED = REGISTERS["Present_Velocity"].address
+_LOAD = REGISTERS["Present_Load"].address
+_VOLTAGE = REGISTERS["Present_Voltage"].address
+_TEMPERATURE = REGISTERS["Present_Temperature"].address
+_STATUS = REGISTERS["Status"].address
+_MOVING = REGISTERS["Moving"].address
+_CURRENT = REGISTERS["Present_Current"].address
+_D_WINDOW = REGISTERS["DTs"].address
+_MAX_SPEED = REGISTERS["Maximum_Velocity_Limit"].address
+_MAX_ACCELERATION = REGISTERS["Maximum_Acceleration"].address
+_ACCELERATION_FACTOR = REGISTERS["Acceleration_Multiplier"].address
+_BAD_VOLTAGE, _HOT = int(Alarm.VOLTAGE), int(Alarm.HEAT)
+_OVER_CURRENT, _OVERLOAD = int(Alarm.CURRENT), int(Alarm.OVERLOAD)
+
+
+@njit(cache=True)
+def sense(
+    memory: Memory, state: State, position: int, amps: float, volts: float, celsius: float
+) -> None:
+    """Take the sensors' readings into the state and the feedback registers."""
+    state["position"] = position
+    reported = position if memory[_PHASE] & _MULTI_TURN_BIT else position % TICKS_PER_TURN
+    _put_word(memory, _POSITION, reported, 15)
+    _put_word(memory, _SPEED, state["speed"], 15)
+    _put_word(memory, _LOAD, -state["duty"], 10)
+    _put_word(memory, _CURRENT, round(abs(amps) / _AMPS_PER_COUNT), 15)
+    memory[_VOLTAGE] = round(10 * volts)
+    memory[_TEMPERATURE] = min(255, round(celsius))
+    memory[_MOVING] = state["target_speed"] != 0
+
+
+@njit(cache=True)
+def control(memory: Memory, state: State, goal: int) -> int:
+    """Run the loop once towards ``goal``, in ticks, and return the duty."""
+    _estimate_speed(state)
+    _watch_sensors(memory, state)
+    duty = 0
+    if memory[TORQUE_ENABLE] == 1 and not _tripped(memory, _HOT | _BAD_VOLTAGE):
+        _advance_profile(memory, state, goal)
+        duty = _position_loop(memory, state)
+    else:
+        hold_here(state)
+    duty = _limit_overload(memory, state, duty)
+    state["duty"] = duty
+    return max(-MAX_DUTY, min(MAX_DUTY, duty))
+
+
+@njit(cache=True)
+def hold_here(state: State) -> None:
+    """Forget the goal, so that turning the torque on does not move the joint."""
+    state["goal"] = state["position"]
+    state["target"] = state["position"] * _FINE
+    state["target_speed"] = state["window_error"] = state["error_change"] = state["error_sum"] = 0
+
+
+@njit(cache=True)
+def _advance_profile(memory: Memory, state: State, goal: int) -> None:
+    """Move the target along a trapezoid that stops at the goal."""
+    if goal != state["goal"]:
+        state["goal"], state["can_stop"] = goal, 0
+    top_speed = _byte(memory, _MAX_SPEED) * _SPEED_UNIT_TICKS_S
+    requested = _word(memory, _GOAL_SPEED) & 0x7FFF
+    if requested:
+        top_speed = min(top_speed, requested)
+    top_speed *= _FINE // 1000
+    step = _byte(memory, _ACCELERATION) or (
+        _byte(memory, _MAX_ACCELERATION) * _byte(memory, _ACCELERATION_FACTOR)
+    )
+
+    distance = goal * _FINE - state["target"]
+    direction = np.sign(distance) if distance else -np.sign(state["target_speed"])
+    distance, speed = abs(distance), state["target_speed"] * direction
+    if step == 0:
+        speed, state["can_stop"] = top_speed, 1
+    elif speed < 0:
+        speed = min(0, speed + step)
+    else:
+        braking_steps = speed // step
+        braking_distance = braking_steps * speed - step * braking_steps * (braking_steps + 1) // 2
+        if braking_distance <= distance:
+            state["can_stop"] = 1
+        speed = min(top_speed, speed + step) if braking_distance < distance else speed - step
+
+    # A goal that arrived too late to brake for is overshot; any other ends the move exactly.
+    if state["can_stop"] and speed >= distance:
+        state["target"], state["target_speed"] = goal * _FINE, 0
+    else:
+        state["target_speed"] = speed * direction
+        state["target"] += state["target_speed"]
+
+
+@njit(cache=True)
+def _position_loop(memory: Memory, state: State) -> int:
+    error = _divide(state["target"], _FINE) - state["position"]
+    error -= max(-_byte(memory, _DEAD_ZONE_ABOVE), min(_byte(memory, _DEAD_ZONE_BELOW), error))
+
+    # The D term is sampled once per window and held in between.
+    state["window_ms"] += 1
+    if state["window_ms"] >= memory[_D_WINDOW]:
+        state["error_change"] = error - state["window_error"]
+        state["window_ms"], state["window_error"] = 0, error
+
+    duty = (
+        _divide(_byte(memory, _P) * error, 4)
+        + _divide(_byte(memory, _D) * state["error_change"], 8)
+        + _divide(_byte(memory, _I) * state["error_sum"], 500)
+    )
+    duty += np.sign(duty) * _byte(memory, _STARTUP_FORCE)
+    limit = min(1000, _word(memory, _DUTY_LIMIT))
+    limited: int = max(-limit, min(limit, duty))
+    if memory[_I] and state["speed"] == 0:
+        state["error_sum"] += error - (duty - limited)
+    return limited
+
+
+@njit(cache=True)
+def _limit_overload(memory: Memory, state: State, duty: int) -> int:
+    """Cut the duty once a hard push has gone nowhere for too long, until the demand falls."""
+    reduced = 10 * _byte(memory, _OVERLOAD_DUTY)
+    if state["stall_direction"] == 0:
+        if abs(duty) > 10 * _byte(memory, _OVERLOAD_THRESHOLD):
+            state["stall_direction"], state["stall_position"] = np.sign(duty), state["position"]
+            state["stall_ms"] = 0
+        return duty
+
+    overloaded = memory[_STATUS] & _OVERLOAD != 0
+    moved = abs(state["position"] - state["stall_position"]) > _STALL_TRAVEL_TICKS
+    if duty * state["stall_direction"] < reduced or (moved and not overloaded):
+        state["stall_direction"] = 0
+        _flag(memory, _OVERLOAD, False)
+        return duty
+
+    state["stall_ms"] += 1
+    _flag(memory, _OVERLOAD, state["stall_ms"] > 10 * _byte(memory, _OVERLOAD_TIME))
+    return reduced * state["stall_direction"] if _tripped(memory, _OVERLOAD) else duty
+
+
+@njit(cache=True)
+def _watch_sensors(memory: Memory, state: State) -> None:
+    in_range = memory[_MIN_VOLTAGE] <= memory[_VOLTAGE] <= memory[_MAX_VOLTAGE]
+    _flag(memory, _BAD_VOLTAGE, not in_range)
+
+    excess_c = _byte(memory, _TEMPERATURE) - _byte(memory, _MAX_TEMPERATURE)
+    _flag(memory, _HOT, excess_c >= -_COOLING_C if memory[_STATUS] & _HOT else excess_c > 0)
+
+    over = 0 < _word(memory, _CURRENT_LIMIT) <= _word(memory, _CURRENT)
+    state["over_current_ms"] = state["over_current_ms"] + 1 if over else 0
+    if memory[TORQUE_ENABLE] == 1:
+        patience_ms = 10 * _byte(memory, _OVER_CURRENT_TIME)
+        _flag(memory, _OVER_CURRENT, 0 < patience_ms < state["over_current_ms"])
+        if _tripped(memory, _OVER_CURRENT):
+            memory[TORQUE_ENABLE] = 0
+
+
+@njit(cache=True)
+def _estimate_speed(state: State) -> None:
+    state["speed_ms"] += 1
+    if state["speed_ms"] == _SPEED_WINDOW_MS:
+        state["speed"] = (state["position"] - state["speed_position"]) * _SPEED_UNIT_TICKS_S
+        state["speed_ms"], state["speed_position"] = 0, state["position"]
+
+
+@njit(cache=True)
+def _tripped(memory: Memory, alarms: int) -> bool:
+    return bool(memory[_STATUS] & memory[_PROTECTION_MASK] & alarms)
+
+
+@njit(cache=True)
+def _flag(memory: Memory, alarm: int, raised: bool) -> None:
+    status = _byte(memory, _STATUS)
+    memory[_STATUS] = status | alarm if raised else status & ~alarm
+
+
+@njit(cache=True)
+def _divide(dividend: int, divisor: int) -> int:
+    """Round towards zero, as C does."""
+    return dividend // divisor if dividend >= 0 else -(-dividend // divisor)
+
+
+@njit(cache=True)
+def _byte(memory: Memory, address: int) -> int:
+    """Widen a register, so that arithmetic on it is signed."""
+    return int(np.int64(memory[address]))
+
+
+@njit(cache=True)
+def _word(memory: Memory, address: int) -> int:
+    return _byte(memory, address) + 256 * _byte(memory, address + 1)
+
+
+@njit(cache=True)
+def _put_word(memory: Memory, address: int, value: int, sign_bit: int) -> None:
+    raw = value if value >= 0 else -value | 1 << sign_bit
+    memory[address], memory[address + 1] = raw & 0xFF, raw >> 8 & 0xFF

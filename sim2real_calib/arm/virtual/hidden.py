@@ -1,0 +1,209 @@
+"""The values that make one virtual arm differ from another, which a calibration must find."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import yaml
+
+from sim2real_calib.arm.calibration import ArmCalibration, JointCalibration
+from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK, SERVO_IDS, TICKS_PER_TURN
+from sim2real_calib.arrays import Floats
+from sim2real_calib.errors import InputError
+
+REST_MODEL_RAD = (0.0, -1.74, 1.65, 1.05, 0.0, 0.0)
+"""The folded pose in which a real arm was found, in the model's frame."""
+
+_GRIPPER_MIDDLE_RAD = 0.785
+_BASE_UNDERSIDE_M = -0.0024
+
+# The ends of LeRobot's range are the hard stops. Where the arm rests near one, that one stays put
+# in the model's frame and an offset moves the other. Elsewhere an offset moves both.
+_FIXED_STOP_MODEL_RAD = {"shoulder_lift": -1.8, "elbow_flex": 1.69, "gripper": -0.175}
+_HALF_RANGE_RAD = {"shoulder_pan": 1.92, "wrist_flex": 1.77, "wrist_roll": 2.95}
+_HOMING_OFFSET_TICKS = (1210, -940, 385, -1577, 66, 803)
+
+_BOUNDS = {
+    "supply_v": (3.0, 15.0),
+    "p_gain": (1, 254),
+    "d_gain": (0, 254),
+    "acceleration": (0, 254),
+    "payload_kg": (0.0, 2.0),
+    "table_height_m": (-2.0, 0.0),
+    "offset_rad": (-1.2, 1.2),
+    "delay_s": (0.0, 0.25),
+    "strength": (0.1, 2.0),
+    "friction_nm": (0.02, 5.0),
+    "load_friction": (0.0, 0.6),
+    "viscous_nms_rad": (0.0, 5.0),
+    "armature_kgm2": (0.005, 0.2),
+    "backlash_rad": (0.0, 0.1),
+}
+
+
+@dataclass(frozen=True)
+class HiddenJoint:
+    """One servo and its mounting. Torques and inertias are those at the output shaft.
+
+    Attributes:
+        offset_rad: Model angle = sign × reported angle + offset. The gripper's is near 0.785,
+            because the model's zero is at the closed end of its range.
+        sign: 1 or -1.
+        delay_s: From a goal's arrival to its use, rounded to whole milliseconds.
+        strength: The motor's conductance, relative to the nominal winding.
+        friction_nm: Dry friction without load. It sticks.
+        load_friction: Further dry friction, as a share of the torque that the gears carry.
+        viscous_nms_rad: Mechanical damping, without back-EMF.
+        armature_kgm2: The inertia of rotor and gears.
+        backlash_rad: The whole play between gears and output shaft.
+    """
+
+    offset_rad: float
+    sign: int
+    delay_s: float
+    strength: float
+    friction_nm: float
+    load_friction: float
+    viscous_nms_rad: float
+    armature_kgm2: float
+    backlash_rad: float
+
+    def __post_init__(self) -> None:
+        _check_bounds(self)
+        if self.sign not in (1, -1):
+            raise InputError(f"sign must be 1 or -1, not {self.sign!r}")
+
+
+@dataclass(frozen=True)
+class HiddenArm:
+    """One virtual arm.
+
+    Example:
+        ``HiddenArm.from_seed(3).changed(supply_v=5, joints={"elbow_flex": {"sign": -1}})``
+
+    Attributes:
+        supply_v: Up to 8 V the arm has 7.4 V servos, and above that 12 V ones.
+        p_gain: The P_Coefficient register.
+        d_gain: The D_Coefficient register.
+        acceleration: The Maximum_Acceleration register: 50 when new, 254 after LeRobot.
+        payload_kg: A point mass at the tool tip.
+        table_height_m: The table's top, in the base's frame.
+        joints: By name, in the order of ``JOINTS``.
+    """
+
+    supply_v: float
+    p_gain: int
+    d_gain: int
+    acceleration: int
+    payload_kg: float
+    table_height_m: float
+    joints: Mapping[str, HiddenJoint]
+
+    def __post_init__(self) -> None:
+        _check_bounds(self)
+        for name, rest_rad in zip(JOINTS, REST_MODEL_RAD, strict=True):
+            if abs(rest_rad - self.joints[name].offset_rad) > self._half_range_rad(name):
+                raise InputError(f"offset_rad puts the rest pose beyond the stops of {name}")
+
+    @classmethod
+    def from_seed(cls, seed: int, max_offset_rad: float = math.radians(4)) -> Self:
+        """Draw a plausible arm, with LeRobot's signs."""
+        rng = np.random.default_rng(seed)
+        supply_v = round(rng.uniform(5, 12), 1)
+        p_gain = int(rng.choice([8, 16, 24, 32], p=[0.1, 0.6, 0.1, 0.2]))
+        acceleration = int(rng.choice([254, 50], p=[0.75, 0.25]))
+        payload_kg = max(0.0, round(rng.uniform(-0.08, 0.08), 3))
+        delay_ms = int(rng.integers(2, 20))
+        joints = {
+            name: HiddenJoint(
+                offset_rad=max_offset_rad * rng.uniform(-1, 1)
+                + (_GRIPPER_MIDDLE_RAD if name == "gripper" else 0),
+                sign=1,
+                delay_s=(delay_ms + int(rng.integers(3))) / 1000,
+                strength=rng.uniform(0.93, 1.07),
+                friction_nm=rng.uniform(0.11, 0.2),
+                load_friction=rng.uniform(0.1, 0.25),
+                viscous_nms_rad=rng.uniform(0.03, 0.07),
+                armature_kgm2=rng.uniform(0.024, 0.032),
+                backlash_rad=math.radians(rng.uniform(0.2, 0.7)),
+            )
+            for name in JOINTS
+        }
+        return cls(supply_v, p_gain, 32, acceleration, payload_kg, _BASE_UNDERSIDE_M, joints)
+
+    @classmethod
+    def load(cls, source: str | Path) -> Self:
+        """Return the arm of a seed, given as digits, or of a YAML file.
+
+        The file holds any of this class's fields; its ``seed``, 0 by default, gives the rest.
+        """
+        if str(source).isdecimal():
+            return cls.from_seed(int(str(source)))
+        try:
+            values = yaml.safe_load(Path(source).read_bytes())
+            if not isinstance(values, dict):
+                raise InputError("it must hold 'name: value' lines")
+            seed = values.pop("seed", 0)
+            if type(seed) is not int or seed < 0:
+                raise InputError(f"seed must be a whole number from 0, not {seed!r}")
+            return cls.from_seed(seed).changed(**{str(key): values[key] for key in values})
+        except (OSError, yaml.YAMLError, InputError) as error:
+            raise InputError(f"cannot use the virtual arm {source}: {error}") from error
+
+    def changed(self, /, **values: object) -> Self:
+        """Return a copy with some fields replaced. ``joints`` may name single joints and fields."""
+        edits = _known(values.pop("joints", {}), self.joints)
+        joints = {name: _replaced(old, edits.get(name, {})) for name, old in self.joints.items()}
+        return _replaced(self, values | {"joints": joints})
+
+    def to_yaml(self) -> str:
+        return str(yaml.safe_dump(asdict(self), sort_keys=False))
+
+    def column(self, field: str) -> Floats:
+        """Return one field of ``HiddenJoint`` for all joints."""
+        return np.array([getattr(self.joints[name], field) for name in JOINTS], dtype=float)
+
+    def to_model_rad(self, reported_rad: Floats) -> Floats:
+        return self.column("sign") * reported_rad + self.column("offset_rad")
+
+    def calibration(self) -> ArmCalibration:
+        """Return what lerobot-calibrate would record, sweeping each joint from stop to stop."""
+        middle = TICKS_PER_TURN // 2 - 1
+        halves = [round(self._half_range_rad(name) / RAD_PER_TICK) for name in JOINTS]
+        return ArmCalibration(
+            tuple(
+                JointCalibration(servo_id, 0, homing, middle - half, middle + half)
+                for servo_id, homing, half in zip(
+                    SERVO_IDS, _HOMING_OFFSET_TICKS, halves, strict=True
+                )
+            )
+        )
+
+    def _half_range_rad(self, name: str) -> float:
+        if name in _HALF_RANGE_RAD:
+            return _HALF_RANGE_RAD[name]
+        return abs(_FIXED_STOP_MODEL_RAD[name] - self.joints[name].offset_rad)
+
+
+def _check_bounds(record: HiddenArm | HiddenJoint) -> None:
+    for name, (low, high) in _BOUNDS.items():
+        value, whole = getattr(record, name, low), isinstance(low, int)
+        if not isinstance(value, int if whole else int | float) or not low <= value <= high:
+            kind = "a whole number" if whole else "a number"
+            raise InputError(f"{name} must be {kind} from {low} to {high}, not {value!r}")
+
+
+def _known(values: object, names: Mapping[str, object]) -> Mapping[str, object]:
+    if not isinstance(values, Mapping):
+        raise InputError(f"expected values for some of {', '.join(names)}, not {values!r}")
+    for name in values:
+        if name not in names:
+            raise InputError(f"'{name}' is not one of {', '.join(names)}")
+    return values
+
+
+def _replaced[Record: (HiddenArm | HiddenJoint)](record: Record, values: object) -> Record:
+    return replace(record, **_known(values, vars(record)))  # type: ignore[arg-type]
