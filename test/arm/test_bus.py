@@ -1,0 +1,119 @@
+"""LeRobot's own SerialMotorsBus, talking to the virtual arm over a pseudo-terminal."""
+
+import os
+import threading
+from contextlib import closing
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+from lerobot.motors import SerialMotorsBus
+
+from sim2real_calib.arm.bus import BusError, LeRobotBus
+from sim2real_calib.arm.registers import REGISTERS
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.virtual.port import pseudo_terminal, serve
+from sim2real_calib.arm.virtual.stepped import SteppedBus
+from sim2real_calib.arm.virtual.wire import Wire
+from sim2real_calib.errors import InputError
+
+
+@pytest.fixture
+def port(arm, monkeypatch):
+    """Serve the arm with its clock stopped, so that what the bus reads is known."""
+    monkeypatch.setattr(arm, "advance_to", lambda _time_s: None)
+    monkeypatch.setattr(SerialMotorsBus, "default_timeout", 10_000)  # ms, for a busy machine.
+    stop, stop_signal = os.pipe()
+    with pseudo_terminal() as (servo_end, name):
+        server = threading.Thread(target=serve, args=(Wire(arm), servo_end, stop))
+        server.start()
+        yield name
+        os.close(stop_signal)
+        server.join()
+    os.close(stop)
+
+
+@pytest.fixture
+def writes(arm, monkeypatch):
+    """The addresses of all bytes that are written to any servo."""
+    addresses, write = set(), arm.write
+
+    def spy(servo, address, payload):
+        addresses.update(range(address, address + len(payload)))
+        write(servo, address, payload)
+
+    monkeypatch.setattr(arm, "write", spy)
+    return addresses
+
+
+def column(arm, name):
+    return [arm.get(servo, name) for servo in range(6)]
+
+
+def test_the_register_map_is_lerobots(port):
+    with closing(LeRobotBus(port)) as bus:
+        ours = bus.read_registers()["elbow_flex"]
+        del ours["Minimum_Startup_Force"]  # LeRobot reads the next register with it.
+        theirs = {name: bus._motors.read(name, "elbow_flex", normalize=False) for name in ours}
+    assert ours == theirs
+
+
+def test_the_serial_and_the_stepped_bus_read_the_same(arm, request):
+    stepped = SteppedBus(arm)
+    stepped.write_goals(np.array([1500, 1500, 2500, 2000, 2500, 2000]))
+    stepped.sleep(0.2)
+    with closing(LeRobotBus(request.getfixturevalue("port"))) as bus:
+        assert bus.read_registers() == stepped.read_registers()
+        feedback = bus.read_feedback()
+    np.testing.assert_equal(asdict(feedback), asdict(stepped.read_feedback()))
+    assert np.sign(feedback.load).tolist() == [-1, 1, -1, -1, 1, 1]
+    assert np.sign(feedback.speed_ticks_s).tolist() == [-1, 1, -1, -1, 1, 1]
+
+
+def test_opening_and_closing_write_nothing(port, writes):
+    LeRobotBus(port).close()
+    assert not writes
+
+
+def test_a_whole_run_neither_unlocks_nor_writes_the_eeprom(arm, port, writes):
+    goal_ticks = [2001, 902, 3103, 2704, 2005, 1606]
+    with closing(LeRobotBus(port)) as bus:
+        bus.set_torque(True)
+        bus.set_acceleration(40)
+        bus.write_goals(np.array(goal_ticks))
+        bus.set_torque(False)
+    assert column(arm, "Goal_Position") == goal_ticks
+    assert column(arm, "Acceleration") == [40] * 6
+    assert column(arm, "Torque_Enable") == [0] * 6
+    assert REGISTERS["Lock"].address not in writes
+    assert arm.eeprom_writes == 0
+
+
+def test_closing_does_not_drop_the_arm(arm, port):
+    with closing(LeRobotBus(port)) as bus:
+        bus.set_torque(True)
+    assert column(arm, "Torque_Enable") == [1] * 6
+
+
+def test_a_silent_servo_is_named_and_the_others_still_obey(arm, port, monkeypatch):
+    monkeypatch.setattr(SerialMotorsBus, "default_timeout", 700)  # Each silence costs one.
+    with closing(LeRobotBus(port)) as bus:
+        arm.silent.add(2)
+        with pytest.raises(BusError, match="elbow_flex"):
+            bus.read_feedback()
+        with pytest.raises(BusError, match="no answer from elbow_flex"):
+            bus.set_torque(True)
+    assert column(arm, "Torque_Enable") == [1, 1, 0, 1, 1, 1]
+
+
+def test_an_arm_without_power_is_told_from_a_loose_cable(arm, port, monkeypatch):
+    monkeypatch.setattr(SerialMotorsBus, "default_timeout", 10)
+    arm.silent.update(range(6))
+    with pytest.raises(BusError, match="power supply") as caught:
+        LeRobotBus(port)
+    assert caught.value.silent_joints == JOINTS
+
+
+def test_a_missing_port_is_bad_input(tmp_path):
+    with pytest.raises(InputError, match="cannot open the port"):
+        LeRobotBus(str(tmp_path / "ttyACM0"))
