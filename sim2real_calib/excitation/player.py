@@ -45,6 +45,10 @@ class Player:
         number = int(np.searchsorted(self._bounds_ns[:-1], self._played_ns, side="right"))
         return f"{number}/{len(self._pieces)} {self._pieces[number - 1].name}"
 
+    @property
+    def progress(self) -> str:
+        return f"{self.remaining_s:3.0f} s left  {self.activity}"
+
     def command(self, read_ns: int) -> JointSample:
         """Return the command that follows the reading with this stamp."""
         if self._read_ns is None:

@@ -17,8 +17,9 @@ def cycles(
     """
     period_ns = round(NS_PER_S / bridge.arm.rate_hz)
     due_ns = clock()
+    bridge.run.start()
     while not bridge.run.phase.final:
-        if (state := bridge.cycle()) and bridge.run.phase in (Phase.READY, Phase.MOVING):
+        if (state := bridge.cycle()) and bridge.run.phase.commanded:
             bridge.command(player.command(state.stamp_ns))
             if player.done:
                 bridge.run.park()
@@ -27,4 +28,4 @@ def cycles(
         now_ns = clock()
         due_ns += period_ns * max(1, -((due_ns - now_ns) // period_ns))
         sleep((due_ns - now_ns) / NS_PER_S)
-    bridge.cycle()  # Publishes an ending that the caller brought about.
+    bridge.publish_status()  # The caller may have brought the ending about.

@@ -17,7 +17,7 @@ _STEP_LEVELS = (0.2, -0.2, 0.5, -0.5, 1, -1, 0)
 def growing_steps(amplitude_rad: float, hold_s: float) -> Floats:
     """Jump to either side, further each time. The guard rounds the edges to its own limits."""
     levels = np.repeat(_STEP_LEVELS, round(hold_s / STEP_S))
-    return amplitude_rad * np.concatenate([[0], levels])
+    return amplitude_rad * np.pad(levels, (1, 0))
 
 
 def slow_reversals(amplitude_rad: float, duration_s: float) -> Floats:

@@ -12,7 +12,7 @@ from sim2real_calib.arrays import Floats, Ints
 from sim2real_calib.errors import InputError
 from sim2real_calib.logs import topics
 from sim2real_calib.logs.bag_files import read_messages
-from sim2real_calib.logs.recording import Channel, Recording, Segment
+from sim2real_calib.logs.recording import Channel, Recording, Role, Segment
 from sim2real_calib.logs.topics import NS_PER_S, JointSample, Topic
 
 type Messages = Mapping[Topic, Sequence[bytes]]
@@ -102,7 +102,7 @@ def _segments(plan: Mapping[str, Any], origin_ns: int, end_s: float) -> tuple[Se
         start_s, stop_s = ((entry[key] - origin_ns) / NS_PER_S for key in ("start_ns", "end_ns"))
         if start_s < end_s:
             # Part of a repeat can no longer be compared with the others, but it can be fitted.
-            role = "fit" if entry["role"] == "repeat" and stop_s > end_s else entry["role"]
+            role: Role = "fit" if entry["role"] == "repeat" and stop_s > end_s else entry["role"]
             segments.append(Segment(entry["name"], max(start_s, 0), min(stop_s, end_s), role))
     return tuple(segments)
 

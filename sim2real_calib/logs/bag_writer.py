@@ -4,7 +4,7 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -57,7 +57,7 @@ class McapStorage:
         self._counts[topic] += 1
         self._writer.add_message(self._channels[topic], stamp_ns, data, stamp_ns)
         if topic.latched or abs(stamp_ns - self._flushed_ns) >= FLUSH_INTERVAL_NS:
-            self._writer.flush()
+            self._writer.flush()  # type: ignore[no-untyped-call]
             self._flushed_ns = stamp_ns
 
     def close(self) -> None:
@@ -108,11 +108,12 @@ class BagWriter:
             raise InputError(
                 f"{folder} exists, and a recording is never overwritten. Choose another folder."
             )
+        self._made_parent = not folder.parent.exists()
         try:
             folder.parent.mkdir(parents=True, exist_ok=True)
             self._storage = storage(folder)
-        except OSError as error:
-            raise InputError(f"cannot create the bag {folder}: {error.strerror}") from error
+        except (OSError, RuntimeError) as error:
+            raise InputError(f"cannot create the bag {folder}: {error}") from error
         self.folder = folder
         self.has_motion = False
 
@@ -126,10 +127,19 @@ class BagWriter:
             self._storage.close()
         if not self.has_motion:
             shutil.rmtree(self.folder)
+            if self._made_parent:
+                with suppress(OSError):  # Someone else has put a file there.
+                    self.folder.parent.rmdir()
+
+    def receipt(self, complete: bool) -> str:
+        """Tell the user where the recording is."""
+        if complete:
+            return f"The recording is in {self.folder}."
+        return f"What was recorded is in {self.folder}. `sim2real-calib fit` can read it."
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
             yield
-        except OSError as error:
-            raise CalibError(f"cannot write the bag {self.folder}: {error.strerror}") from error
+        except (OSError, RuntimeError) as error:  # rosbag2_py raises the second.
+            raise CalibError(f"cannot write the bag {self.folder}: {error}") from error

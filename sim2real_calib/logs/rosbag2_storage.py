@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import rosbag2_py
-
 from sim2real_calib.errors import InputError
 from sim2real_calib.logs.topics import RECORDED, Topic
 
@@ -12,6 +10,10 @@ class Rosbag2Storage:
     """Hands messages to a rosbag2 storage plugin, which decides when they reach the disk."""
 
     def __init__(self, folder: Path, storage_id: str) -> None:
+        try:
+            import rosbag2_py  # type: ignore[import-not-found, unused-ignore]
+        except ImportError as error:
+            raise InputError(f"the rosbag2_py writer needs rosbag2 ({error})") from error
         if storage_id not in (plugins := rosbag2_py.get_registered_writers()):
             raise InputError(
                 f"rosbag2 has no storage plugin '{storage_id}', only {', '.join(sorted(plugins))}"

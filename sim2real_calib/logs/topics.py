@@ -22,7 +22,7 @@ JOINT_STATE = "sensor_msgs/msg/JointState"
 DIAGNOSTIC_ARRAY = "diagnostic_msgs/msg/DiagnosticArray"
 STRING = "std_msgs/msg/String"
 
-_STORE = get_typestore(Stores.ROS2_JAZZY)
+_STORE: Any = get_typestore(Stores.ROS2_JAZZY)  # It builds its message classes at run time.
 
 
 class Topic(NamedTuple):
@@ -49,6 +49,9 @@ DIAGNOSTICS = Topic("diagnostics", DIAGNOSTIC_ARRAY)
 DESCRIPTION = Topic("arm_description", STRING)
 RUN_STATUS = Topic("run_status", STRING)
 PLAN = Topic("plan", STRING)
+RECORDING = Topic("recording", STRING)
+MJCF = Topic("calibrated_mjcf", STRING)
+SUMMARY = Topic("calibration_summary", STRING)
 
 RECORDED = (DESCRIPTION, PLAN, RUN_STATUS, STATES, SENT_COMMANDS, DIAGNOSTICS)
 

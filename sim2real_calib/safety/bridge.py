@@ -61,11 +61,12 @@ def steady_clock() -> Clock:
 class Bridge:
     """Joins a bus to a ``Run``, and publishes what was read and what was really sent.
 
-    Creating it checks the arm and writes nothing. The first command turns the torque on.
+    Creating it checks the arm and writes nothing. After ``run.start()``, the first command turns
+    the torque on.
 
     Attributes:
         arm: The arm as it was found.
-        run: Takes requests to park and to stop.
+        run: Takes requests to start, to park and to stop.
     """
 
     def __init__(
@@ -87,7 +88,7 @@ class Bridge:
         self._status: tuple[Phase, int] | None = None
         self._stopped_ns: int | None = None
         publish(topics.DESCRIPTION, topics.encode_document(self.arm.to_document()), clock())
-        self._publish_status()
+        self.publish_status()
 
     def command(self, command: JointSample) -> None:
         self.run.command(command, self._clock())
@@ -105,7 +106,7 @@ class Bridge:
                 self.run.lose_bus(f"The bus is lost: {str(error).rstrip('.')}.")
         if self.run.phase is Phase.PARKED and self._driving:
             self._release()
-        self._publish_status()
+        self.publish_status()
         return state
 
     def _exchange(self) -> JointSample:
@@ -116,7 +117,7 @@ class Bridge:
         state = JointSample(
             asked_ns + min(read_ns // 2, _HALF_READ_NS),
             self.arm.calibration.to_rad(feedback.position_ticks),
-            feedback.speed_ticks_s * RAD_PER_TICK,
+            feedback.speed_ticks_s.astype(float) * RAD_PER_TICK,
             feedback.load,
         )
         try:
@@ -144,7 +145,8 @@ class Bridge:
         except BusError as error:
             self.run.lose_bus(f"The arm is at rest, but {error}")
 
-    def _publish_status(self) -> None:
+    def publish_status(self) -> None:
+        """Publish the run's phase and causes if they have changed. Each cycle does so."""
         if (status := (self.run.phase, len(self.run.causes))) == self._status:
             return
         self._status = status

@@ -77,7 +77,7 @@ class Clearance:
         along_rad = np.concatenate([[0], np.cumsum(steps_rad)])
         samples_rad = np.linspace(0, along_rad[-1], int(along_rad[-1] / _RESOLUTION_RAD) + 2)
         poses_rad = np.column_stack([np.interp(samples_rad, along_rad, a) for a in path_rad.T])
-        return poses_rad * self._signs + self._zero_rad
+        return np.asarray(poses_rad * self._signs + self._zero_rad)
 
     def _first_obstacle(self, poses_rad: Floats, least_m: Floats) -> str | None:
         for pose_rad in poses_rad:

@@ -1,8 +1,8 @@
 """The state machine of a run, from a checked arm to a parked or holding one.
 
-    ready ──command──▶ moving ──park or stop──▶ braking ──▶ parking ──▶ parked
-      │                                            │           │
-      └──stop──▶ cancelled                         └───────────┴──▶ holding
+    waiting ──start──▶ ready ──command──▶ moving ──park or stop──▶ braking ──▶ parking ──▶ parked
+       │                 │                                            │           │
+       └─────────────────┴──stop──▶ cancelled                         └───────────┴──▶ holding
 
 It lives in the bridge, so the arm parks even if its commander is gone. It does no I/O.
 """
@@ -31,6 +31,7 @@ _SETTLE_S = 0.4
 class Phase(StrEnum):
     """Where a run stands."""
 
+    WAITING = auto()
     READY = auto()
     MOVING = auto()
     BRAKING = auto()
@@ -38,6 +39,16 @@ class Phase(StrEnum):
     PARKED = auto()
     HOLDING = auto()
     CANCELLED = auto()
+
+    @property
+    def idle(self) -> bool:
+        """Whether the run has yet to write to the arm."""
+        return self in (Phase.WAITING, Phase.READY)
+
+    @property
+    def commanded(self) -> bool:
+        """Whether the run takes commands."""
+        return self in (Phase.READY, Phase.MOVING)
 
     @property
     def final(self) -> bool:
@@ -66,7 +77,7 @@ class Run:
     """
 
     def __init__(self, arm: ArmDescription, command_timeout_s: float) -> None:
-        self.phase = Phase.READY
+        self.phase = Phase.WAITING
         self.causes: list[str] = []
         self._arm = arm
         self._command_timeout_s = command_timeout_s
@@ -77,8 +88,18 @@ class Run:
         self._way_back: Iterator[Floats] = iter(())
         self._take_hold(arm.rest_rad, arm.rest_rad)
 
+    @property
+    def ending(self) -> str:
+        """Why a finished run stopped, if it did so early, and how it left the arm."""
+        return " ".join([*self.causes, self.phase.outcome])
+
+    def start(self) -> None:
+        """Take the user's word that the arm may move. Until then, commands are ignored."""
+        if self.phase is Phase.WAITING:
+            self.phase = Phase.READY
+
     def command(self, command: JointSample, now_ns: int) -> None:
-        if self.phase not in (Phase.READY, Phase.MOVING):
+        if not self.phase.commanded:
             return
         try:
             self._commands.push(command, now_ns)
@@ -93,6 +114,12 @@ class Run:
         else:
             self.stop(Stop("The run was asked to park before its end.", park=True))
 
+    def interrupt(self, insisted: bool) -> None:
+        """Park on the first Ctrl+C, and hold on the second."""
+        self.stop(Stop("The run was interrupted.", park=True))
+        if insisted:
+            self.stop(Stop("A second Ctrl+C stopped it from parking."))
+
     def stop(self, stop: Stop) -> None:
         ending = self.phase in (Phase.BRAKING, Phase.PARKING)
         if self.phase.final or (ending and stop.park):
@@ -100,7 +127,7 @@ class Run:
         if self._may_park:
             self.causes.append(stop.cause)
             self._may_park = stop.park
-            if self.phase is Phase.READY:
+            if self.phase.idle:
                 self.phase = Phase.CANCELLED
                 return
             self._brake()
@@ -112,14 +139,14 @@ class Run:
     def lose_bus(self, cause: str) -> None:
         """Give up at once, since no goal can be trusted to arrive."""
         self.causes.append(cause)
-        self.phase = Phase.CANCELLED if self.phase is Phase.READY else Phase.HOLDING
+        self.phase = Phase.CANCELLED if self.phase.idle else Phase.HOLDING
 
     def step(self, state: JointSample, feedback: Feedback) -> Floats | None:
         """Return the goal to send after this reading, if any."""
         self._position_rad = state.position_rad
         if self.phase is Phase.READY and self._commands:
-            self._start()
-        if self.phase is Phase.READY or self.phase.final:
+            self._begin_moving()
+        if self.phase.idle or self.phase.final:
             return None
         if stop := self._monitor.check(self._guard.goal_rad, state.position_rad, feedback):
             self.stop(stop)
@@ -128,7 +155,7 @@ class Run:
             self._after_braking()
         return None if self.phase is Phase.PARKED else goal_rad
 
-    def _start(self) -> None:
+    def _begin_moving(self) -> None:
         if moved := self._away_from_rest(self._position_rad):
             self.stop(Stop(f"{moved} was moved after the arm was checked. Start again."))
             return

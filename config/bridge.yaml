@@ -1,0 +1,11 @@
+/**:
+  ros__parameters:
+    port: ""                  # The arm's serial port, such as /dev/ttyACM0.
+    arm_id: ""                # The id under which LeRobot calibrated the arm.
+    lerobot_calibration: ""   # LeRobot's file, in place of arm_id.
+    virtual_arm: ""           # A seed or a YAML file, in place of a port.
+    start: false              # Let the arm move without a call to `start`.
+    rate_hz: 100.0            # Bus cycles per second, 50 to 250.
+    command_timeout_s: 0.5    # Park after this long without a command.
+    table_height_m: 0.0       # The table above the base's underside.
+    reversed_joints: ""       # Joints that count against the model, separated by commas.

@@ -1,0 +1,5 @@
+/**:
+  ros__parameters:
+    out: calibration          # The calibration folder. The bag is its subfolder `bag`.
+    model: ""                 # Your own MJCF to calibrate, in place of the package's.
+    stay: false               # Keep running, to serve the topics and service.

@@ -1,0 +1,3 @@
+/**:
+  ros__parameters:
+    plan: full                # full, or short to try out a set-up.

@@ -1,0 +1,130 @@
+"""What the four nodes share: parameters, topics as CDR bytes, and a life that ends by itself."""
+
+# Jazzy types rclpy in part, and its messages not at all.
+# mypy: disable-error-code="import-untyped, no-untyped-call"
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray
+from rcl_interfaces.msg import ParameterDescriptor
+from rclpy.duration import Duration
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.publisher import Publisher
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.signals import SignalHandlerOptions
+from sensor_msgs.msg import JointState
+from std_msgs.msg import String
+from std_srvs.srv import Trigger
+
+from sim2real_calib.errors import CalibError, InputError
+from sim2real_calib.logs import topics
+from sim2real_calib.logs.topics import Topic
+from sim2real_calib.safety.interrupts import catch_interrupts
+
+_TYPES = {
+    topics.JOINT_STATE: JointState,
+    topics.DIAGNOSTIC_ARRAY: DiagnosticArray,
+    topics.STRING: String,
+}
+_STREAM_DEPTH = 2000
+"""Ten seconds at 200 Hz, for a recorder whose disk stalls."""
+
+
+class RunNode(Node):
+    """A node that serves one run, and then sets ``finished`` or raises ``CalibError``.
+
+    Attributes:
+        log: The node's logger.
+        resources: Closed when the node ends, however it does.
+        finished: Ends the process with status 0.
+    """
+
+    def __init__(self, name: str, resources: ExitStack, outputs: tuple[Topic, ...]) -> None:
+        super().__init__(name)
+        self.log = self.get_logger()
+        self.resources = resources
+        self.finished = False
+        self.outputs: dict[Topic, Publisher] = {
+            topic: self.create_publisher(_TYPES[topic.type], topic.name, _qos(topic))
+            for topic in outputs
+        }
+        resources.callback(self._deliver_last_messages)
+
+    def interrupt(self, insisted: bool) -> None:  # noqa: ARG002
+        """Respond to a signal. It is called again and again until the node ends."""
+        self.finished = True
+
+    def setting[Value: (bool, float, str)](self, name: str, default: Value, doc: str) -> Value:
+        """Declare a read-only parameter, and return its value."""
+        # Typed by hand, since ROS would refuse a rate of 200 for not being 200.0.
+        descriptor = ParameterDescriptor(description=doc, read_only=True, dynamic_typing=True)
+        value: Value = self.declare_parameter(name, default, descriptor).value
+        kind = type(default)
+        if type(value) is not kind and (type(value) is not int or kind is bool):
+            raise InputError(f"the parameter {name} must be a {kind.__name__}, not {value!r}")
+        return kind(value)
+
+    def out_folder(self) -> Path:
+        """Declare the parameter that the recorder and the calibration have in common."""
+        doc = "The calibration folder. The bag is its subfolder `bag`."
+        return Path(self.setting("out", "calibration", doc)).expanduser()
+
+    def publish(self, topic: Topic, data: bytes, _stamp_ns: int = 0) -> None:
+        self.outputs[topic].publish(data)
+
+    def subscribe(
+        self, topic: Topic, callback: Callable[[bytes], None], depth: int = _STREAM_DEPTH
+    ) -> None:
+        qos = _qos(topic, depth)
+        self.create_subscription(_TYPES[topic.type], topic.name, callback, qos, raw=True)
+
+    def offer(self, name: str, action: Callable[[], str]) -> None:
+        """Serve a Trigger. The action returns the reply, or refuses with a ``CalibError``."""
+
+        def serve(_: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
+            try:
+                response.message, response.success = action(), True
+            except CalibError as error:
+                response.message = str(error)
+            return response
+
+        self.create_service(Trigger, name, serve)
+
+    def _deliver_last_messages(self) -> None:
+        for topic, publisher in self.outputs.items():
+            if topic.latched:
+                publisher.wait_for_all_acked(Duration(seconds=4))
+
+
+def run_node(create: Callable[[ExitStack], RunNode]) -> None:
+    """Spin a node until it ends, and exit with its status."""
+    os.environ.setdefault("ROS_AUTOMATIC_DISCOVERY_RANGE", "LOCALHOST")
+    with catch_interrupts() as interrupts:
+        # rclpy's own handlers would end communication while the arm still has to park.
+        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+        try:
+            with ExitStack() as resources:
+                node = create(resources)
+                executor = SingleThreadedExecutor()
+                executor.add_node(node)
+                while not node.finished:
+                    if interrupts:
+                        node.interrupt(interrupts.insisted)
+                    executor.spin_once(timeout_sec=0.1)
+        except CalibError as error:
+            rclpy.logging.get_logger("sim2real_calib").error(f"error: {error}")
+            sys.exit(error.exit_status)
+        finally:
+            rclpy.shutdown()
+
+
+def _qos(topic: Topic, depth: int = _STREAM_DEPTH) -> QoSProfile:
+    if topic.latched:
+        return QoSProfile(depth=10, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+    return QoSProfile(depth=depth)

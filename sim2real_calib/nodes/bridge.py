@@ -1,0 +1,126 @@
+"""The node that owns the serial port."""
+
+import gc
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from sim2real_calib.arm.bus import LeRobotBus
+from sim2real_calib.arm.calibration import ArmCalibration, find_calibration
+from sim2real_calib.arm.virtual.hidden import HiddenArm
+from sim2real_calib.arm.virtual.port import virtual_port
+from sim2real_calib.errors import CalibError, InputError
+from sim2real_calib.logs import topics
+from sim2real_calib.logs.topics import JointSample
+from sim2real_calib.nodes.base import RunNode, run_node
+from sim2real_calib.safety.bridge import Bridge, BridgeSettings, steady_clock
+from sim2real_calib.safety.monitor import Stop
+from sim2real_calib.safety.run import Phase
+
+_OUTPUTS = tuple(topic for topic in topics.RECORDED if topic != topics.PLAN)
+
+
+class BridgeNode(RunNode):
+    """Cycles a ``Bridge`` on a timer. It ends only when the arm is parked, holding or unmoved."""
+
+    def __init__(self, resources: ExitStack) -> None:
+        super().__init__("bridge", resources, _OUTPUTS)
+        settings = self._settings()
+        start = self.setting("start", False, "Let the arm move without a call to `start`.")
+        port, calibration_path = self._find_arm()
+        calibration = ArmCalibration.load(calibration_path)
+        bus = resources.enter_context(closing(LeRobotBus(port)))
+        self._bridge = Bridge(bus, calibration, settings, steady_clock(), self.publish)
+        self._run = self._bridge.run
+        self._parking = False
+        self.log.info(
+            f"The six servos on {port} are well. The bus runs at {settings.rate_hz:g} Hz."
+        )
+        for note in self._bridge.arm.notes:
+            self.log.warning(note)
+        if start:
+            self._run.start()
+        self.subscribe(topics.COMMANDS, lambda data: self._bridge.command(JointSample.decode(data)))
+        self.offer("start", self._start)
+        self.offer("park", self._park)
+        self.offer("stop", self._stop)
+        self.create_timer(1 / settings.rate_hz, self._cycle)
+        self.create_timer(0.25, self._look_for_rivals)
+        gc.freeze()  # A full collection of everything imported would take several cycles.
+
+    def interrupt(self, insisted: bool) -> None:
+        self._run.interrupt(insisted)
+
+    def _settings(self) -> BridgeSettings:
+        usual = BridgeSettings()
+        backwards = self.setting(
+            "reversed_joints", "", "Joints that count against the model, separated by commas."
+        )
+        return BridgeSettings(
+            rate_hz=self.setting("rate_hz", usual.rate_hz, "Bus cycles per second, 50 to 250."),
+            command_timeout_s=self.setting(
+                "command_timeout_s",
+                usual.command_timeout_s,
+                "Park after this long without a command.",
+            ),
+            table_height_m=self.setting(
+                "table_height_m", usual.table_height_m, "The table above the base's underside."
+            ),
+            reversed_joints=backwards.replace(",", " ").split(),
+        )
+
+    def _find_arm(self) -> tuple[str, Path]:
+        port = self.setting("port", "", "The arm's serial port, such as /dev/ttyACM0.")
+        arm_id = self.setting("arm_id", "", "The id under which LeRobot calibrated the arm.")
+        path = self.setting("lerobot_calibration", "", "LeRobot's file, in place of arm_id.")
+        virtual = self.setting("virtual_arm", "", "A seed or a YAML file, in place of a port.")
+        if virtual and port:
+            raise InputError("give either a port or a virtual arm, not both")
+        if virtual:
+            arm = self.resources.enter_context(virtual_port(HiddenArm.load(virtual)))
+            return arm.port, arm.calibration_path
+        if not port or bool(arm_id) == bool(path):
+            raise InputError(
+                "give the arm's port and either its arm_id or its lerobot_calibration, "
+                "or launch with virtual:=true"
+            )
+        return port, Path(path).expanduser() if path else find_calibration(arm_id)
+
+    def _cycle(self) -> None:
+        self._bridge.cycle()
+        if self._run.phase is Phase.PARKING and self._run.causes and not self._parking:
+            self._parking = True
+            self.log.info(f"{self._run.causes[0]} Parking; Ctrl+C now holds the arm where it is.")
+        if self._run.phase.final:
+            if self._run.causes:
+                raise CalibError(self._run.ending)
+            self.log.info(self._run.ending)
+            self.finished = True
+
+    def _look_for_rivals(self) -> None:
+        """Two runs on the same topics would mix their commands, or their recordings."""
+        for topic in (topics.COMMANDS, topics.STATES):
+            if self.count_publishers(name := self.resolve_topic_name(topic.name)) > 1:
+                cause = f"Several nodes publish {name}. Give each arm its own namespace."
+                self._run.stop(Stop(cause, park=True))
+
+    def _start(self) -> str:
+        if self._run.phase is not Phase.WAITING:
+            raise CalibError(f"the run is already {self._run.phase}")
+        self._run.start()
+        return "The arm may move."
+
+    def _park(self) -> str:
+        self._run.park()
+        return f"The run is {self._run.phase}."
+
+    def _stop(self) -> str:
+        self._run.stop(Stop("The emergency stop was called."))
+        return f"The run is {self._run.phase}."
+
+
+def main() -> None:
+    run_node(BridgeNode)
+
+
+if __name__ == "__main__":
+    main()

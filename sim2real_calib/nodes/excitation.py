@@ -1,0 +1,73 @@
+"""The node that commands the plan."""
+
+from contextlib import ExitStack
+
+from std_srvs.srv import Trigger  # type: ignore[import-untyped]
+
+from sim2real_calib.excitation.designs import find_design
+from sim2real_calib.excitation.plan import fit_plan
+from sim2real_calib.excitation.player import Player
+from sim2real_calib.logs import topics
+from sim2real_calib.logs.topics import JointSample, decode_document
+from sim2real_calib.nodes.base import RunNode, run_node
+from sim2real_calib.safety.description import ArmDescription
+from sim2real_calib.safety.run import Phase
+
+_PROGRESS_S = 5.0
+
+
+class ExcitationNode(RunNode):
+    """Fits a plan to the bridge's arm, and plays it once the bridge and the recorder are ready."""
+
+    def __init__(self, resources: ExitStack) -> None:
+        super().__init__("excitation", resources, (topics.COMMANDS, topics.PLAN))
+        self._design = find_design(
+            self.setting("plan", "full", "full, or short to try out a set-up.")
+        )
+        self._player: Player | None = None
+        self._phase: Phase | None = None
+        self._recording = self._asked_to_park = self._prompted = False
+        self._park = self.create_client(Trigger, "park")
+        self.subscribe(topics.DESCRIPTION, self._on_description)
+        self.subscribe(topics.RUN_STATUS, self._on_status)
+        self.subscribe(topics.RECORDING, self._on_recording)
+        # After a stall only the newest reading counts, so that the plan pauses and skips nothing.
+        self.subscribe(topics.STATES, self._on_state, depth=1)
+
+    def _on_description(self, data: bytes) -> None:
+        if self._player is None:
+            plan = fit_plan(self._design, ArmDescription.from_document(decode_document(data)))
+            self._player = Player(plan, self.publish)
+            self.log.info(plan.briefing())
+
+    def _on_status(self, data: bytes) -> None:
+        self._phase = Phase(decode_document(data)["phase"])
+        self.finished |= self._phase.final
+
+    def _on_recording(self, data: bytes) -> None:
+        self._recording = decode_document(data)["state"] == "open"
+
+    def _on_state(self, data: bytes) -> None:
+        if not (self._player and self._phase and self._recording):
+            return
+        if self._phase is Phase.WAITING and not self._prompted:
+            self._prompted = True
+            service = self.resolve_service_name("start")
+            self.log.info(f"To begin, run: ros2 service call {service} std_srvs/srv/Trigger")
+        if not self._phase.commanded:
+            return
+        command = self._player.command(JointSample.decode(data).stamp_ns)
+        self.publish(topics.COMMANDS, command.encode())
+        if not self._player.done:
+            self.log.info(self._player.progress, throttle_duration_sec=_PROGRESS_S)
+        elif not self._asked_to_park and self._park.service_is_ready():
+            self._asked_to_park = True
+            self._park.call_async(Trigger.Request())
+
+
+def main() -> None:
+    run_node(ExcitationNode)
+
+
+if __name__ == "__main__":
+    main()

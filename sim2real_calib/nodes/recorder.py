@@ -1,0 +1,88 @@
+"""The node that writes the bag."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from sim2real_calib.errors import CalibError, InputError
+from sim2real_calib.logs import topics
+from sim2real_calib.logs.bag_writer import BagWriter, McapStorage, Storage
+from sim2real_calib.logs.rosbag2_storage import Rosbag2Storage
+from sim2real_calib.logs.topics import Topic
+from sim2real_calib.nodes.base import RunNode, run_node
+from sim2real_calib.safety.run import Phase
+
+_TICK_S = 0.1
+# Silence is counted in ticks, not on the clock, so that a stall of this process is not silence.
+_DRAIN_TICKS = 5
+_INTERRUPTED_TICKS = 20
+_LOST_TICKS = 100
+
+
+class RecorderNode(RunNode):
+    """Stores the run's messages as they come, until the run is over and its topics are quiet."""
+
+    def __init__(self, resources: ExitStack) -> None:
+        super().__init__("recorder", resources, (topics.RECORDING,))
+        self._bag = BagWriter(self.out_folder() / "bag", self._storage())
+        self._heard: set[Topic] = set()
+        self._quiet_ticks = 0
+        self._announced = self._interrupted = self._run_over = self._complete = False
+        resources.callback(self._close)
+        for topic in topics.RECORDED:
+            self.subscribe(topic, partial(self._store, topic))
+        self.create_timer(_TICK_S, self._tick)
+
+    def interrupt(self, insisted: bool) -> None:  # noqa: ARG002
+        """Stay while the arm parks, so that the bag tells how the run ended."""
+        self._interrupted = True
+        self.finished |= not self._announced
+
+    def _storage(self) -> Callable[[Path], Storage]:
+        writer = self.setting("writer", "mcap", "mcap, or rosbag2_py for its storage plugins.")
+        storage_id = self.setting("storage_id", "mcap", "The plugin that rosbag2_py uses.")
+        if writer == "rosbag2_py":
+            return partial(Rosbag2Storage, storage_id=storage_id)
+        if (writer, storage_id) != ("mcap", "mcap"):
+            raise InputError("the writer must be rosbag2_py, or mcap with the storage_id mcap")
+        return McapStorage
+
+    def _store(self, topic: Topic, data: bytes) -> None:
+        self._bag.write(topic, data, self.get_clock().now().nanoseconds)
+        self._heard.add(topic)
+        self._quiet_ticks = 0
+        if topic == topics.RUN_STATUS:
+            status = topics.decode_document(data)
+            self._run_over = Phase(status["phase"]).final
+            self._complete = self._run_over and not status["cause"]
+
+    def _tick(self) -> None:
+        self._quiet_ticks += 1
+        if not self._announced and self._heard >= {topics.DESCRIPTION, topics.DIAGNOSTICS}:
+            self._announced = True
+            self._announce("open")
+        if self._run_over:
+            self.finished |= self._quiet_ticks > _DRAIN_TICKS
+        elif self._interrupted:
+            self.finished |= self._quiet_ticks > _INTERRUPTED_TICKS
+        elif self._announced and self._quiet_ticks > _LOST_TICKS:
+            raise CalibError("the bridge fell silent before the run was over")
+
+    def _close(self) -> None:
+        self._bag.close()
+        self._announce("complete" if self._complete else "incomplete")
+        if self._bag.has_motion:
+            self.log.info(self._bag.receipt(self._complete))
+
+    def _announce(self, state: str) -> None:
+        document = {"bag": str(self._bag.folder.resolve()), "state": state}
+        self.publish(topics.RECORDING, topics.encode_document(document))
+
+
+def main() -> None:
+    run_node(RecorderNode)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""Ctrl+C and its kin, turned from a sudden death into a request."""
+
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+_ECHO_S = 0.5
+"""One key press can arrive twice: from the terminal, and passed on by a launcher."""
+
+
+@dataclass
+class Interrupts:
+    """What has been asked of this process.
+
+    Attributes:
+        first_s: When it was first asked to end, on the monotonic clock.
+        insisted: Whether Ctrl+C came after that.
+    """
+
+    first_s: float | None = None
+    insisted: bool = False
+
+    def __bool__(self) -> bool:
+        return self.first_s is not None
+
+    def note(self, number: int, now_s: float) -> None:
+        if self.first_s is None:
+            self.first_s = now_s
+        elif number == signal.SIGINT and now_s - self.first_s > _ECHO_S:
+            self.insisted = True
+
+
+@contextmanager
+def catch_interrupts() -> Iterator[Interrupts]:
+    """Only note SIGINT, SIGTERM and SIGHUP, so that no transfer or file is cut in half."""
+    interrupts = Interrupts()
+    previous = {
+        number: signal.signal(number, lambda number, _: interrupts.note(number, time.monotonic()))
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    }
+    try:
+        yield interrupts
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
