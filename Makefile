@@ -1,0 +1,66 @@
+# Each target first sets up .venv from the locks in requirements/, if it is missing or stale.
+
+BIN := .venv/bin
+OUT ?= out/demo-$(shell date +%Y%m%d-%H%M%S)
+
+# A pyenv shim is on PATH even when it cannot run, so try each candidate.
+PYTHON ?= $(shell for python in python3.12 python3 \
+	"$${PYENV_ROOT:-$$HOME/.pyenv}"/versions/3.12*/bin/python; do \
+	"$$python" -c 'import sys; assert sys.version_info[:2] == (3, 12); print(sys.executable)' \
+	2>/dev/null && break; done)
+
+ifneq ($(wildcard $(addsuffix /rclpy/_rclpy*.cpython-312-*,$(subst :, ,$(PYTHONPATH)))),)
+ROS := sourced
+LOCKS := requirements/dev.txt
+VENV_FLAGS := --system-site-packages # ROS takes some of its Python dependencies from there.
+else
+ROS := wheels
+LOCKS := requirements/dev.txt requirements/ros.txt
+ifdef ROS_DISTRO # A ROS for another Python would shadow the wheels.
+unexport AMENT_PREFIX_PATH LD_LIBRARY_PATH PYTHONPATH RMW_IMPLEMENTATION
+endif
+endif
+
+export ROS_AUTOMATIC_DISCOVERY_RANGE := LOCALHOST
+# Jazzy's pytest plugins were written for an older pytest.
+export PYTEST_DISABLE_PLUGIN_AUTOLOAD := 1
+
+.PHONY: demo test benchmark venv lock
+
+demo: venv
+	$(BIN)/sim2real-calib demo --out "$(OUT)"
+
+test: venv
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/pytest
+
+benchmark: venv
+	$(BIN)/python -m benchmarks
+
+venv: .venv/project.stamp
+
+# The code is linked, but the share folder is a copy.
+.venv/project.stamp: .venv/ros-$(ROS).stamp setup.py package.xml $(wildcard config/* launch/*.py)
+	$(BIN)/uv pip install --quiet --python .venv --no-deps --no-build-isolation --reinstall --editable .
+	@touch $@
+
+.venv/ros-$(ROS).stamp: $(LOCKS)
+	@rm -f .venv/*.stamp
+	"$(or $(PYTHON),$(error Python 3.12 is neither on PATH nor in pyenv: set PYTHON=/path/to/it))" \
+		-m venv $(VENV_FLAGS) .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --require-hashes -r requirements/uv.txt
+	$(BIN)/uv pip sync --quiet --python .venv --require-hashes --compile-bytecode $(LOCKS)
+	@touch $@
+
+# Run this after changing a dependency. Pins stay unless LOCK_FLAGS=--upgrade.
+UV ?= $(BIN)/uv
+COMPILE = $(UV) pip compile --quiet --python-version 3.12 --generate-hashes --no-annotate \
+	--custom-compile-command "make lock" $(LOCK_FLAGS)
+lock:
+	$(COMPILE) --universal setup.py requirements/dev.in --all-extras \
+		--excludes requirements/excluded.in -o requirements/dev.txt
+	$(COMPILE) --python-platform x86_64-manylinux_2_28 requirements/ros.in \
+		-c requirements/dev.txt -o requirements/ros.txt
+	echo uv | $(COMPILE) - -c requirements/dev.txt -o requirements/uv.txt

@@ -1,0 +1,52 @@
+"""Package metadata, for pip and for colcon."""
+
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+from setuptools import find_packages, setup
+
+NAME = "sim2real_calib"
+manifest = ElementTree.parse("package.xml")
+
+scripts = [f"sim2real-calib = {NAME}.cli.main:main"]
+# colcon runs this file itself, and puts scripts in lib/, where ros2 looks (see setup.cfg).
+# pip runs it through the build backend, and would put names like "bridge" on the user's PATH.
+if "setuptools.build_meta" not in sys.modules:
+    nodes = ("bridge", "excitation", "recorder", "calibration")
+    scripts += [f"{node} = {NAME}.nodes.{node}:main" for node in nodes]
+
+setup(
+    name=NAME,
+    version=manifest.findtext("version"),
+    description=manifest.findtext("description"),
+    license=manifest.findtext("license"),
+    python_requires=">=3.12",
+    packages=find_packages(include=[NAME, f"{NAME}.*"]),
+    package_data={"": ["**/*.xml", "**/*.html", "**/*.css", "**/*.js", "py.typed"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
+        (f"share/{NAME}", ["package.xml"]),
+        (f"share/{NAME}/config", [str(path) for path in Path("config").glob("*.yaml")]),
+        (f"share/{NAME}/launch", [str(path) for path in Path("launch").glob("*.py")]),
+    ],
+    install_requires=[
+        "jinja2>=3.1",
+        "matplotlib>=3.9",
+        "mcap>=1.3",
+        "mujoco>=4.2",
+        "numba>=0.61",
+        "numpy>=2",
+        "pyyaml>=6",
+        "rich>=13",
+        "rosbags>=0.11",
+        "scipy>=1.14",
+        "threadpoolctl>=3",
+        "zstandard>=0.22",
+    ],
+    extras_require={
+        "lerobot": ["lerobot[serial-motors]>=0.7"],
+        "test": ["hypothesis", "pytest"],  # colcon picks pytest when it finds it here.
+    },
+    entry_points={"console_scripts": scripts},
+)
