@@ -39,19 +39,16 @@ test: venv
 benchmark: venv
 	$(BIN)/python -m benchmarks
 
-venv: .venv/project.stamp
+venv: .venv/ros-$(ROS).stamp
 
-# The code is linked, but the share folder is a copy.
-.venv/project.stamp: .venv/ros-$(ROS).stamp setup.py package.xml $(wildcard config/* launch/*.py)
-	$(BIN)/uv pip install --quiet --python .venv --no-deps --no-build-isolation --reinstall --editable .
-	@touch $@
-
-.venv/ros-$(ROS).stamp: $(LOCKS)
+.venv/ros-$(ROS).stamp: $(LOCKS) setup.py package.xml
+	@echo "Setting up .venv (ROS: $(ROS)). This takes a minute the first time."
 	@rm -f .venv/*.stamp
 	"$(or $(PYTHON),$(error Python 3.12 is neither on PATH nor in pyenv: set PYTHON=/path/to/it))" \
 		-m venv $(VENV_FLAGS) .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --require-hashes -r requirements/uv.txt
 	$(BIN)/uv pip sync --quiet --python .venv --require-hashes --compile-bytecode $(LOCKS)
+	$(BIN)/uv pip install --quiet --python .venv --no-deps --no-build-isolation --editable .
 	@touch $@
 
 # Run this after changing a dependency. Pins stay unless LOCK_FLAGS=--upgrade.
