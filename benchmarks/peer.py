@@ -67,9 +67,9 @@ def fit_peer(recordings: Sequence[Recording], out: Path, *, sticky: bool) -> Pee
             parameters.add(sysid.Parameter(f"{joint}.{name}", *limits, frozen=joint not in joints))
     residual = sysid.build_residual_fn(
         models_sequences=[
-            _sequence(recording, span_s, sticky)
+            _sequence(recording, time_s, sticky)
             for recording in recordings
-            for span_s in _fitted_spans_s(recording)
+            for time_s in _fitted_stamps_s(recording)
         ],
         build_model=lambda candidate, spec: _apply(candidate, spec).compile(),
         modify_residual=_delayed_error_rad,
@@ -113,14 +113,16 @@ def _values(parameters: sysid.ParameterDict, joint: str) -> dict[str, float]:
     return {name: parameters[f"{joint}.{name}"].value.item() for name in _RANGES}
 
 
-def _fitted_spans_s(recording: Recording) -> Iterator[tuple[float, float]]:
-    """Yield the start and end of each unbroken run of segments that may be fitted."""
+def _fitted_stamps_s(recording: Recording) -> Iterator[Floats]:
+    """Yield the stamps of the readings in each unbroken run of segments that may be fitted."""
+    time_s = recording.channels[f"{_logged(recording)[0]}_pos"].time_s
     if not recording.segments:
-        yield -math.inf, math.inf
+        yield time_s
     for fitted, group in groupby(recording.segments, lambda each: each.role in ("fit", "repeat")):
-        if fitted:
-            run = list(group)
-            yield run[0].start_s, run[-1].end_s
+        run = list(group)
+        inside = (run[0].start_s <= time_s) & (time_s <= run[-1].end_s)
+        if fitted and inside.any():  # A run that was stopped early lacks its later segments.
+            yield time_s[inside]
 
 
 def _base_spec(sticky: bool) -> mujoco.MjSpec:
@@ -151,13 +153,9 @@ def _apply(parameters: sysid.ParameterDict, spec: mujoco.MjSpec) -> mujoco.MjSpe
     return spec
 
 
-def _sequence(
-    recording: Recording, span_s: tuple[float, float], sticky: bool
-) -> sysid.ModelSequences:
-    """Return one span, which starts at rest. A joint that was not logged is held at zero."""
+def _sequence(recording: Recording, time_s: Floats, sticky: bool) -> sysid.ModelSequences:
+    """Return one stretch, begun at rest. A joint that was not logged is held at zero."""
     joints, spec = _logged(recording), _base_spec(sticky)
-    time_s = recording.channels[f"{joints[0]}_pos"].time_s
-    time_s = time_s[(span_s[0] <= time_s) & (time_s <= span_s[1])]
     grid_s = np.arange(time_s[0], time_s[-1] + 2 * STEP_S, STEP_S)
     commands_rad = np.zeros((len(grid_s), len(JOINTS)))
     positions_rad = np.zeros((len(time_s), len(JOINTS)))
