@@ -6,7 +6,7 @@ OUT ?= out/demo-$(shell date +%Y%m%d-%H%M%S)
 # A pyenv shim is on PATH even when it cannot run, so try each candidate.
 PYTHON ?= $(shell for python in python3.12 python3 \
 	"$${PYENV_ROOT:-$$HOME/.pyenv}"/versions/3.12*/bin/python; do \
-	"$$python" -c 'import sys; assert sys.version_info[:2] == (3, 12); print(sys.executable)' \
+	"$$python" -c 'import os, sys; assert sys.version_info[:2] == (3, 12); print(os.path.realpath(sys.executable))' \
 	2>/dev/null && break; done)
 
 ifneq ($(wildcard $(addsuffix /rclpy/_rclpy*.cpython-312-*,$(subst :, ,$(PYTHONPATH)))),)
