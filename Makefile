@@ -41,13 +41,14 @@ benchmark: venv
 
 venv: .venv/ros-$(ROS).stamp
 
+# From scratch, because syncing takes the ROS wheels' inner packages for strays and deletes them.
 .venv/ros-$(ROS).stamp: $(LOCKS) setup.py package.xml
-	@echo "Setting up .venv (ROS: $(ROS)). This takes a minute the first time."
-	@rm -f .venv/*.stamp
+	@echo "Setting up .venv (ROS: $(ROS)). This takes up to a minute."
 	"$(or $(PYTHON),$(error Python 3.12 is neither on PATH nor in pyenv: set PYTHON=/path/to/it))" \
-		-m venv $(VENV_FLAGS) .venv
+		-m venv --clear $(VENV_FLAGS) .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --require-hashes -r requirements/uv.txt
-	$(BIN)/uv pip sync --quiet --python .venv --require-hashes --compile-bytecode $(LOCKS)
+	$(BIN)/uv pip install --quiet --python .venv --no-deps --require-hashes --compile-bytecode \
+		$(addprefix -r ,$(LOCKS))
 	$(BIN)/uv pip install --quiet --python .venv --no-deps --no-build-isolation --editable .
 	@touch $@
 
