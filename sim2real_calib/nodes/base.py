@@ -1,8 +1,5 @@
 """What the four nodes share: parameters, topics as CDR bytes, and a life that ends by itself."""
 
-# Jazzy types rclpy in part, and its messages not at all.
-# mypy: disable-error-code="import-untyped, no-untyped-call"
-
 import os
 import sys
 from collections.abc import Callable
@@ -105,6 +102,7 @@ class RunNode(Node):
 def run_node(create: Callable[[ExitStack], RunNode]) -> None:
     """Spin a node until it ends, and exit with its status."""
     os.environ.setdefault("ROS_AUTOMATIC_DISCOVERY_RANGE", "LOCALHOST")
+    launcher = os.getppid()
     with catch_interrupts() as interrupts:
         # rclpy's own handlers would end communication while the arm still has to park.
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
@@ -114,7 +112,8 @@ def run_node(create: Callable[[ExitStack], RunNode]) -> None:
                 executor = SingleThreadedExecutor()
                 executor.add_node(node)
                 while not node.finished:
-                    if interrupts:
+                    # SIGTERM ends `ros2 launch` without a word to its nodes.
+                    if interrupts or os.getppid() != launcher:
                         node.interrupt(interrupts.insisted)
                     executor.spin_once(timeout_sec=0.1)
         except CalibError as error:

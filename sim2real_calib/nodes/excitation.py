@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 
-from std_srvs.srv import Trigger  # type: ignore[import-untyped]
+from std_srvs.srv import Trigger
 
 from sim2real_calib.excitation.designs import find_design
 from sim2real_calib.excitation.plan import fit_plan

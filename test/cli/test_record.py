@@ -1,0 +1,100 @@
+"""``record`` in real time, through LeRobot and a pseudo-terminal."""
+
+import errno
+import io
+import signal
+from contextlib import closing
+
+import pytest
+
+from sim2real_calib.arm.bus import LeRobotBus
+from sim2real_calib.arm.virtual.hidden import HiddenArm
+from sim2real_calib.arm.virtual.port import virtual_port
+from sim2real_calib.cli.main import main
+from sim2real_calib.logs import topics
+from sim2real_calib.logs.bag import read_bag
+from sim2real_calib.logs.bag_writer import McapStorage
+
+
+@pytest.fixture(scope="module")
+def arm():
+    with virtual_port(HiddenArm.from_seed(0)) as arm:
+        yield arm
+
+
+@pytest.fixture
+def record(arm, tmp_path):
+    """Runs the command, and checks that it leaves the arm limp."""
+
+    def record(*options):
+        where = ["--port", arm.port, "--lerobot-calibration", str(arm.calibration_path)]
+        status = main(
+            ["record", *where, "--out", str(tmp_path / "bag"), "--plan", "short", *options]
+        )
+        with closing(LeRobotBus(arm.port)) as bus:
+            assert not any(servo["Torque_Enable"] for servo in bus.read_registers().values())
+        return status
+
+    return record
+
+
+def during_motion(monkeypatch, fault):
+    write, sent = McapStorage.write, []
+
+    def write_or_fail(storage, topic, data, stamp_ns):
+        if topic == topics.SENT_COMMANDS:
+            sent.append(stamp_ns)
+            if len(sent) == 60:
+                fault()
+        write(storage, topic, data, stamp_ns)
+
+    monkeypatch.setattr(McapStorage, "write", write_or_fail)
+
+
+def test_a_confirmed_run_records_the_whole_plan(record, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("sys.stdin", io.StringIO("y\n"))
+    assert record() == 0
+    assert "The arm is parked" in capsys.readouterr().out
+    assert read_bag(tmp_path / "bag").segments[-1].name == "return to rest"
+
+
+@pytest.mark.parametrize(("answer", "status"), [("\n", 1), ("", 2)])
+def test_nothing_moves_without_a_yes(record, tmp_path, monkeypatch, answer, status):
+    monkeypatch.setattr("sys.stdin", io.StringIO(answer))
+    assert record() == status
+    assert not (tmp_path / "bag").exists()
+
+
+def test_ctrl_c_parks_and_marks_the_bag(record, tmp_path, monkeypatch, capsys):
+    during_motion(monkeypatch, lambda: signal.raise_signal(signal.SIGINT))
+    assert record("--yes") == 1
+    assert "interrupted. The arm is parked" in capsys.readouterr().err
+    assert "The run stopped early: The run was interrupted." in read_bag(tmp_path / "bag").notes
+
+
+def test_a_full_disk_parks_and_keeps_what_was_written(record, tmp_path, monkeypatch, capsys):
+    def fill_disk():
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    during_motion(monkeypatch, fill_disk)
+    assert record("--yes") == 1
+    assert "No space left on device. The arm is parked" in capsys.readouterr().err
+    assert len(read_bag(tmp_path / "bag").channels["gripper_cmd"].values) == 59
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--out", "."], "never overwritten"),
+        (["--port", "missing"], "cannot open the port"),
+        (["--lerobot-calibration", "missing.json"], "cannot read"),
+        (["--plan", "long"], "no plan 'long'"),
+        (["--rate", "5"], "50 to 250 Hz"),
+    ],
+)
+def test_bad_input_gets_one_message(record, tmp_path, monkeypatch, capsys, options, cause):
+    monkeypatch.chdir(tmp_path)
+    assert record("--yes", *options) == 2
+    (message,) = capsys.readouterr().err.splitlines()
+    assert cause in message
+    assert not any(tmp_path.iterdir())

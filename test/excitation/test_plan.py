@@ -1,0 +1,76 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from sim2real_calib.arm.virtual.arm import VirtualArm
+from sim2real_calib.arm.virtual.hidden import HiddenArm
+from sim2real_calib.excitation.designs import DESIGNS
+from sim2real_calib.excitation.plan import fit_plan
+from sim2real_calib.excitation.player import Player
+from sim2real_calib.excitation.simulate import SimulatedRun
+from sim2real_calib.logs.topics import decode_document
+from sim2real_calib.safety.preflight import RefusalError
+
+
+@pytest.fixture(scope="module")
+def arm():
+    return SimulatedRun(VirtualArm(HiddenArm.from_seed(0)), "short").bridge.arm
+
+
+@pytest.mark.parametrize("design", DESIGNS.values())
+def test_a_plan_leads_from_rest_to_rest_within_the_envelope(arm, design):
+    plan = fit_plan(design, arm)
+    angles_rad = np.concatenate([piece.angles_rad for piece in plan.pieces])
+    assert plan.duration_s <= 100
+    assert angles_rad[[0, -1]] == pytest.approx(np.array([arm.rest_rad] * 2))
+    assert arm.envelope.clip(angles_rad) == pytest.approx(angles_rad)
+    for before, after in zip(plan.pieces, plan.pieces[1:], strict=False):
+        assert after.angles_rad[0] == pytest.approx(before.angles_rad[-1], abs=1e-9)
+    first, second = (piece.angles_rad for piece in plan.pieces if piece.role == "repeat")
+    assert (first == second).all()
+    assert {piece.role for piece in plan.pieces} == {"transit", "fit", "repeat", "held_out"}
+
+
+def test_a_narrow_range_shrinks_the_plan(arm):
+    *others, gripper = arm.calibration.joints
+    narrow = replace(gripper, range_min=1800, range_max=2300)
+    calibration = replace(arm.calibration, joints=(*others, narrow))
+    rest_rad = np.append(arm.rest_rad[:5], -0.3)
+    assert (
+        fit_plan(DESIGNS["full"], replace(arm, calibration=calibration, rest_rad=rest_rad)).scale
+        < 1
+    )
+
+
+def test_a_table_in_the_way_refuses_the_plan(arm):
+    with pytest.raises(RefusalError, match="could hit the table"):
+        fit_plan(DESIGNS["full"], replace(arm, table_height_m=0.12))
+
+
+def test_a_stall_postpones_the_plan_instead_of_skipping_part_of_it(arm):
+    published = []
+    plan = fit_plan(DESIGNS["short"], arm)
+    stalled = Player(plan, lambda _topic, data, _stamp: published.append(decode_document(data)))
+    steady = Player(plan, lambda *_: None)
+    for read_ns in (0, 100_000_000):
+        expected = steady.command(read_ns)
+    stalled.command(0)
+    assert stalled.command(2_100_000_000).position_rad == pytest.approx(expected.position_rad)
+    before, after = (document["segments"][-1]["end_ns"] for document in published)
+    assert after - before == 2_000_000_000
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    [
+        HiddenArm.from_seed(1, np.radians(15)).changed(supply_v=5.0, p_gain=16, payload_kg=0),
+        HiddenArm.from_seed(2).changed(supply_v=12.0, joints={"elbow_flex": {"sign": -1}}),
+    ],
+    ids=["weak, with large offsets", "strong, with a reversed elbow"],
+)
+def test_the_full_plan_touches_nothing_and_raises_no_stop(hidden):
+    run = SimulatedRun(VirtualArm(hidden))
+    touching = {run.player.activity for _ in run if run.bus.arm.data.ncon}
+    assert all(activity.endswith(" rest") for activity in touching)
+    assert not run.bridge.run.causes

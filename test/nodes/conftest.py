@@ -1,0 +1,75 @@
+import itertools
+import os
+import time
+
+import pytest
+import rclpy
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from std_msgs.msg import String
+from std_srvs.srv import Trigger
+
+from sim2real_calib.nodes.group import start_node
+
+DOMAINS = itertools.count(80)
+PATIENCE_S = 240  # Only a hang should run into this, not a busy machine.
+
+
+class Graph:
+    """Node processes, and a node of the test's own that talks to them."""
+
+    def __init__(self, context):
+        self.namespace = f"/test_{os.getpid()}"  # Another checkout may be testing too.
+        self.node = rclpy.create_node("probe", namespace=self.namespace, context=context)
+        self.processes = {}
+        self._executor = SingleThreadedExecutor(context=context)
+        self._executor.add_node(self.node)
+
+    def start(self, *names, **parameters):
+        usual = {"virtual_arm": "0", "plan": "short", "command_timeout_s": 5}
+        for name in names:
+            self.processes[name] = start_node(name, self.namespace, usual | parameters)
+
+    def until(self, condition):
+        deadline_s = time.monotonic() + PATIENCE_S
+        while not (result := condition()):
+            assert time.monotonic() < deadline_s
+            assert any(process.poll() is None for process in self.processes.values()) or condition()
+            self._executor.spin_once(timeout_sec=0.05)
+        return result
+
+    def latched(self, topic):
+        """Return a list that fills with the topic's texts."""
+        texts, qos = [], QoSProfile(depth=10, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+        self.node.create_subscription(String, topic, lambda text: texts.append(text.data), qos)
+        return texts
+
+    def call(self, name, service=Trigger, **request):
+        client = self.node.create_client(service, name)
+        self.until(client.service_is_ready)
+        return self.until(client.call_async(service.Request(**request)).result)
+
+    def status(self, name):
+        return self.processes[name].wait(PATIENCE_S)
+
+
+@pytest.fixture
+def domain(monkeypatch, tmp_path_factory):
+    """A ROS domain for this test alone, on loopback."""
+    monkeypatch.setenv("ROS_DOMAIN_ID", str(next(DOMAINS)))
+    monkeypatch.setenv("ROS_AUTOMATIC_DISCOVERY_RANGE", "LOCALHOST")
+    monkeypatch.setenv("ROS_LOG_DIR", str(tmp_path_factory.mktemp("ros_log")))
+
+
+@pytest.fixture
+def graph(domain):  # noqa: ARG001
+    context = rclpy.Context()
+    context.init(args=[])
+    graph = Graph(context)
+    yield graph
+    for process in graph.processes.values():
+        process.terminate()
+    for name in graph.processes:
+        graph.status(name)
+    graph.node.destroy_node()
+    context.shutdown()
