@@ -62,7 +62,7 @@ class RecordingRun:
                 bar.update(
                     task,
                     completed=self._plan.duration_s - player.remaining_s,
-                    description=player.progress if phase.commanded else f"{phase}; Ctrl+C holds",
+                    description=player.progress if phase.commanded else "Stopping. Ctrl+C holds.",
                 )
 
     def _store(self, topic: Topic, data: bytes, stamp_ns: int) -> None:

@@ -26,13 +26,13 @@ _ALTERNATE = np.array([1, -1, 1, -1, 1, -1])
 
 _PITCHING = slice(1, 4)
 _POSES_RAD = {
-    "reaching out": (0.6, -1.05, 0.0),
+    "reaching out": (0.4, -1.1, -0.15),
     "upright": (-0.05, -1.15, -0.35),
     "leaning back": (-0.85, -1.1, -0.6),
     "drawn in": (-1.0, 0.35, 0.75),
 }
 """Lift, elbow and wrist. Gravity, the only evidence of their offsets, pulls each both ways."""
-_HELD_OUT_POSE_RAD = (0.05, -0.65, 0.35)
+_HELD_OUT_POSE_RAD = (-0.1, -0.7, 0.25)
 
 
 class _Script:

@@ -4,7 +4,7 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -115,7 +115,7 @@ class BagWriter:
         except (OSError, RuntimeError) as error:
             raise InputError(f"cannot create the bag {folder}: {error}") from error
         self.folder = folder
-        self.has_motion = False
+        self.has_motion = self._failed = False
 
     def write(self, topic: Topic, data: bytes, stamp_ns: int) -> None:
         self.has_motion |= topic == SENT_COMMANDS
@@ -123,7 +123,8 @@ class BagWriter:
             self._storage.write(topic, data, stamp_ns)
 
     def close(self) -> None:
-        with self._writing():
+        # After a failed write, failing again here would hide what became of the arm.
+        with suppress(CalibError) if self._failed else nullcontext(), self._writing():
             self._storage.close()
         if not self.has_motion:
             shutil.rmtree(self.folder)
@@ -142,4 +143,5 @@ class BagWriter:
         try:
             yield
         except (OSError, RuntimeError) as error:  # rosbag2_py raises the second.
+            self._failed = True
             raise CalibError(f"cannot write the bag {self.folder}: {error}") from error

@@ -57,7 +57,8 @@ class Monitor:
         # A gain below LeRobot's needs a larger error for the same torque.
         gains = np.array([arm.registers[joint]["P_Coefficient"] for joint in JOINTS])
         self._softness = (16 / gains.clip(min=8)).clip(min=1)
-        self._goals_rad = deque([start_rad], maxlen=round(_LAG_S * arm.rate_hz))
+        lag_cycles = round(_LAG_S * arm.rate_hz)
+        self._goals_rad = deque([start_rad] * lag_cycles, maxlen=lag_cycles)
         self._last_rad = self._still_at_rad = start_rad
         self._still_cycles = np.zeros(len(JOINTS))
         self._swept_low_rad = self._swept_high_rad = start_rad

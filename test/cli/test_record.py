@@ -4,6 +4,7 @@ import errno
 import io
 import signal
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
@@ -74,7 +75,9 @@ def test_ctrl_c_parks_and_marks_the_bag(record, tmp_path, monkeypatch, capsys):
 
 def test_a_full_disk_parks_and_keeps_what_was_written(record, tmp_path, monkeypatch, capsys):
     def fill_disk():
-        raise OSError(errno.ENOSPC, "No space left on device")
+        no_space = OSError(errno.ENOSPC, "No space left on device")
+        monkeypatch.setattr("os.fsync", Mock(side_effect=no_space))  # Closing fails too.
+        raise no_space
 
     during_motion(monkeypatch, fill_disk)
     assert record("--yes") == 1

@@ -10,7 +10,9 @@ from sim2real_calib.excitation.plan import fit_plan
 from sim2real_calib.excitation.player import Player
 from sim2real_calib.excitation.simulate import SimulatedRun
 from sim2real_calib.logs.topics import decode_document
+from sim2real_calib.safety.clearance import Clearance
 from sim2real_calib.safety.preflight import RefusalError
+from sim2real_calib.safety.route import way_back
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +25,7 @@ def test_a_plan_leads_from_rest_to_rest_within_the_envelope(arm, design):
     plan = fit_plan(design, arm)
     angles_rad = np.concatenate([piece.angles_rad for piece in plan.pieces])
     assert plan.duration_s <= 100
+    assert plan.scale == 1
     assert angles_rad[[0, -1]] == pytest.approx(np.array([arm.rest_rad] * 2))
     assert arm.envelope.clip(angles_rad) == pytest.approx(angles_rad)
     for before, after in zip(plan.pieces, plan.pieces[1:], strict=False):
@@ -30,6 +33,12 @@ def test_a_plan_leads_from_rest_to_rest_within_the_envelope(arm, design):
     first, second = (piece.angles_rad for piece in plan.pieces if piece.role == "repeat")
     assert (first == second).all()
     assert {piece.role for piece in plan.pieces} == {"transit", "fit", "repeat", "held_out"}
+
+
+def test_there_is_a_way_back_from_all_over_the_plan(arm):
+    clearance, plan = Clearance(arm), fit_plan(DESIGNS["full"], arm)
+    poses_rad = np.concatenate([piece.angles_rad for piece in plan.pieces])[::97]
+    assert all(way_back(arm, clearance, pose_rad) for pose_rad in poses_rad)
 
 
 def test_a_narrow_range_shrinks_the_plan(arm):
