@@ -44,6 +44,15 @@ def read_csv(path: Path) -> Recording:
     return Recording(str(path), channels)
 
 
+def check_replaceable(path: Path) -> None:
+    """Refuse to write over anything but an earlier prediction, such as a recording."""
+    if path.is_file():
+        with path.open("rb") as file:
+            first, *others = file.readline(1000).strip().split(b",")
+        if first and (first != b"time" or not all(name.endswith(b"_pos") for name in others)):
+            raise InputError(f"{path} exists and is not a prediction. Choose another file.")
+
+
 def write_csv(path: Path, time_s: Floats, columns: Mapping[str, Floats]) -> None:
     with path.open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")

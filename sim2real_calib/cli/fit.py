@@ -1,0 +1,39 @@
+"""Calibrate a model from bags or CSV logs."""
+
+import argparse
+from pathlib import Path
+
+from sim2real_calib.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("logs", nargs="+", type=Path, metavar="LOG", help="a bag or a CSV file")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
+    parser.add_argument(
+        "--validate",
+        nargs="+",
+        type=Path,
+        default=(),
+        metavar="LOG",
+        help="logs to score on (by default, part of the motion is held out)",
+    )
+    parser.add_argument("--model", type=Path, metavar="MJCF", help="your own SO-101 model")
+    parser.add_argument("--seed", type=int, default=0, help="of the search (0)")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from sim2real_calib.calibrate import calibrate
+    from sim2real_calib.export.summary import summarise
+
+    if arguments.seed < 0:
+        raise InputError("--seed must not be negative")
+    calibrate(
+        arguments.logs,
+        arguments.out,
+        validate=arguments.validate,
+        model=arguments.model,
+        seed=arguments.seed,
+        progress=lambda stage: print(f"{stage}…", flush=True),
+    )
+    print(f"\n{summarise(arguments.out)}")
+    return 0

@@ -1,0 +1,29 @@
+"""Predict a log's positions from its commands, with a calibration's full model."""
+
+import argparse
+from pathlib import Path
+
+from sim2real_calib.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="a calibration folder")
+    parser.add_argument("log", type=Path, metavar="LOG", help="a bag or a CSV file")
+    parser.add_argument("--out", type=Path, required=True, metavar="CSV", help="the prediction")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from sim2real_calib.logs.csv_log import check_replaceable, write_csv
+    from sim2real_calib.logs.read import read_log
+    from sim2real_calib.model.replay import predict
+
+    out: Path = arguments.out
+    try:
+        check_replaceable(out)
+        time_s, positions_rad = predict(arguments.folder, read_log(arguments.log))
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_csv(out, time_s, positions_rad)
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror}") from error
+    print(f"Wrote {len(time_s)} rows to {out}")
+    return 0

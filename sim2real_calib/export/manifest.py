@@ -1,0 +1,96 @@
+"""The content of calibration.json. docs/formats.md describes it."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.export.result import Result
+from sim2real_calib.fit.frame import UNSEEN_OFFSET_RAD
+from sim2real_calib.fit.score import MODELS, errors_deg
+from sim2real_calib.fit.windows import Window, duration_s
+from sim2real_calib.model.calibration import FORMAT
+from sim2real_calib.model.parameters import Parameter
+from sim2real_calib.model.priors import FULL, drop_in_priors
+
+type Document = dict[str, Any]
+
+
+def build_manifest(result: Result) -> Document:
+    return {
+        "format": FORMAT,
+        "joints": {joint: _joint(result, index) for index, joint in enumerate(JOINTS)},
+        "parameters": {p.name: _entry(result, p, 0) for p in FULL if p.own_spread is None},
+        "held_out": {
+            "duration_s": _seconds([replay.window for replay in result.replays]),
+            "error_deg": {model: errors_deg(result.replays, model) for model in MODELS},
+        },
+        "logs": [_log(result, index) for index in range(len(result.recordings))],
+        "base_model": result.base.path.name,
+        "seed": result.seed,
+        "versions": {name: version(name) for name in ("sim2real_calib", "mujoco")},
+    }
+
+
+def _entry(result: Result, parameter: Parameter, index: int) -> Document:
+    interval = result.fit.intervals[parameter.name]
+    return {
+        "value": _round(result.fit.calibration.values[parameter.name][index]),
+        "low": _round(interval.low[index]),
+        "high": _round(interval.high[index]),
+        "unit": parameter.unit,
+        "identified": bool(interval.identified[index]),
+    }
+
+
+def _joint(result: Result, index: int) -> Document:
+    fit = result.fit
+    entries = {p.name: _entry(result, p, index) for p in FULL if p.own_spread is not None}
+    offset = entries["offset"]
+    if reach_rad := UNSEEN_OFFSET_RAD.get(JOINTS[index]):
+        offset |= {"low": offset["value"] - reach_rad, "high": offset["value"] + reach_rad}
+    return {
+        "sign": int(fit.signs.values[index]),
+        "sign_identified": fit.signs.identified[index],
+        "offset": offset["value"],
+        "parameters": entries,
+        "drop_in": {
+            p.name: {"value": _round(fit.drop_in[p.name][index]), "unit": p.unit}
+            for p in drop_in_priors(fit.calibration.values)
+            if p.spread
+        },
+    }
+
+
+def _log(result: Result, index: int) -> Document:
+    recording = result.recordings[index]
+    used = [window for window in result.windows if window.log == index]
+    return {
+        "name": recording.name,
+        "usable_s": _seconds([window for window in result.all_windows if window.log == index]),
+        "fitted_s": _seconds([window for window in used if not window.held_out]),
+        "scored_s": _seconds([r.window for r in result.replays if r.window.log == index]),
+        "other_acceleration_rad_s2": result.fit.accelerations.get(index),
+        "left_out": [
+            {
+                "start_s": round(exclusion.start_s, 2),
+                "end_s": round(exclusion.end_s, 2),
+                "kind": exclusion.kind,
+                "joint": exclusion.joint,
+                "peak_deg": round(np.degrees(exclusion.peak_rad), 1),
+            }
+            for exclusion in result.fit.exclusions
+            if exclusion.log == index
+        ],
+        "notes": list(recording.notes),
+    }
+
+
+def _seconds(windows: Sequence[Window]) -> float:
+    return round(duration_s(windows), 1)
+
+
+def _round(value: float) -> float:
+    return float(f"{value:.6g}") if abs(value) > 1e-12 else 0.0

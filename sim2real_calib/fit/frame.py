@@ -1,0 +1,64 @@
+"""What is known of an arm's zeros and travel without fitting its motion."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK
+from sim2real_calib.arrays import Floats
+from sim2real_calib.logs.motion import Motion
+from sim2real_calib.model.base import BaseModel
+from sim2real_calib.model.calibration import Calibration
+from sim2real_calib.model.priors import Registers
+
+UNSEEN_OFFSET_RAD = {"shoulder_pan": 0.5, "wrist_roll": np.pi, "gripper": 0.4}
+"""Gravity does not show these offsets. Each is how far from LeRobot's convention one may be."""
+
+_MARGIN_RAD = np.radians(5)
+
+
+def conventional_offsets_rad(
+    base: BaseModel, motions: Sequence[Motion], registers: Registers
+) -> Floats:
+    """Return zeros, except for the gripper: the model's zero is near its closed end.
+
+    LeRobot's range gives that end. A log without it is taken to count from mid-range only if the
+    gripper goes where the model's cannot.
+    """
+    closed_rad, open_rad = base.model.joint("gripper").range
+    offsets_rad = np.zeros(len(JOINTS))
+    if registers:
+        offsets_rad[-1] = closed_rad + _half_ranges_rad(registers)[-1]
+    elif _travel_rad(motions)[-1, 0] < closed_rad - _MARGIN_RAD:
+        offsets_rad[-1] = (closed_rad + open_rad) / 2
+    return offsets_rad
+
+
+def joint_limits_rad(
+    base: BaseModel, calibration: Calibration, motions: Sequence[Motion], registers: Registers
+) -> Floats:
+    """Return the base model's limits, widened to wherever this arm can go."""
+    stock_rad = np.asarray(base.model.jnt_range)
+    # Without LeRobot's range, the arm's own is taken to be as wide as the model's.
+    half_rad = _half_ranges_rad(registers) if registers else np.diff(stock_rad)[:, 0] / 2
+    reach_rad = np.outer(half_rad, (-1, 1))
+    if not registers:
+        reach_rad[-1] = stock_rad[-1] - calibration.offsets_rad[-1]
+    travel_rad = _travel_rad(motions)
+    passed = (travel_rad - reach_rad) * (-1, 1) > 0
+    reach_rad = np.where(passed, travel_rad + np.array([-_MARGIN_RAD, _MARGIN_RAD]), reach_rad)
+    ends_rad = np.hstack([stock_rad, (calibration.signs * reach_rad.T + calibration.offsets_rad).T])
+    return np.column_stack([ends_rad.min(axis=1), ends_rad.max(axis=1)])
+
+
+def _half_ranges_rad(registers: Registers) -> Floats:
+    spans = [
+        registers[j]["Max_Position_Limit"] - registers[j]["Min_Position_Limit"] for j in JOINTS
+    ]
+    return np.array(spans) * RAD_PER_TICK / 2
+
+
+def _travel_rad(motions: Sequence[Motion]) -> Floats:
+    """Return each joint's lowest and highest angle. A single corrupt reading does not count."""
+    angles_rad = np.concatenate([motion.readings_at(motion.time_s) for motion in motions])
+    return np.sort(angles_rad, axis=0)[[1, -2]].T

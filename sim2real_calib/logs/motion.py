@@ -1,0 +1,123 @@
+"""A recording as the arrays that a simulation needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arrays import Floats
+from sim2real_calib.errors import InputError
+from sim2real_calib.logs.recording import Channel, Recording
+
+MAX_DURATION_S = 24 * 3600
+_MAX_PERIOD_S = 0.25
+_MAX_ANGLE_RAD = 6.3
+
+
+@dataclass(frozen=True)
+class Motion:
+    """Commands and readings on one clock, with a column for each joint.
+
+    Attributes:
+        command_time_s: When each row of commands was sent. It holds until the next.
+        commands: The commands.
+        time_s: When each row of readings was taken.
+        readings: The readings, NaN where one is missing.
+    """
+
+    command_time_s: Floats
+    commands: Floats
+    time_s: Floats
+    readings: Floats
+
+    @property
+    def duration_s(self) -> float:
+        return float(self.time_s[-1] - self.time_s[0])
+
+    def between(self, start_s: float, end_s: float) -> Self:
+        """Return the readings from ``start_s`` to before ``end_s``, with their commands."""
+        read = slice(*np.searchsorted(self.time_s, (start_s, end_s)))
+        first, last = np.searchsorted(self.command_time_s, (start_s, end_s), side="right")
+        sent = slice(max(first - 1, 0), max(last, 1))
+        return type(self)(
+            self.command_time_s[sent], self.commands[sent], self.time_s[read], self.readings[read]
+        )
+
+    def mapped(self, signs: Floats, offsets: Floats) -> Self:
+        commands, readings = signs * self.commands + offsets, signs * self.readings + offsets
+        return replace(self, commands=commands, readings=readings)
+
+    def steps_s(self, step_s: float) -> Floats:
+        """Return the start of each simulation step that it takes to pass the last reading."""
+        return float(self.time_s[0]) + step_s * np.arange(int(self.duration_s / step_s) + 1.0)
+
+    def commands_at(self, time_s: Floats) -> Floats:
+        # The nanosecond keeps rounding from moving a command that lies on a step to the next one.
+        rows = np.searchsorted(self.command_time_s, time_s + 1e-9, side="right") - 1
+        return self.commands[np.maximum(rows, 0)]
+
+    def mean_commands(self, step_s: float) -> Floats:
+        """Return the mean command over each step, so that long steps do not round the stamps."""
+        edges_s = np.append(steps_s := self.steps_s(step_s), steps_s[-1] + step_s)
+        knots_s = np.union1d(edges_s[[0, -1]], self.command_time_s)
+        held = self.commands_at(knots_s[:-1]) * np.diff(knots_s)[:, None]
+        areas = np.pad(np.cumsum(held, axis=0), ((1, 0), (0, 0)))
+        return np.diff(interpolate(edges_s, knots_s, areas), axis=0) / step_s
+
+    def readings_at(self, time_s: Floats) -> Floats:
+        """Interpolate the readings. A joint that has none is taken to be at its command."""
+        columns = self.commands_at(time_s)
+        for index, values in enumerate(self.readings.T):
+            if (taken := ~np.isnan(values)).any():
+                columns[:, index] = np.interp(time_s, self.time_s[taken], values[taken])
+        return columns
+
+
+def interpolate(time_s: Floats, known_s: Floats, columns: Floats) -> Floats:
+    return np.column_stack([np.interp(time_s, known_s, column) for column in columns.T])
+
+
+def arm_motion(recording: Recording) -> Motion:
+    """Return an SO-101's motion, in its own frame. A gripper that was not logged stays at zero."""
+    needed = [f"{joint}_{kind}" for joint in JOINTS for kind in ("cmd", "pos")]
+    if not {"gripper_cmd", "gripper_pos"} <= recording.channels.keys():
+        needed = needed[:-2]
+    if missing := [name for name in needed if name not in recording.channels]:
+        raise InputError(
+            f"{recording.name} has no values for {', '.join(missing)}. "
+            f"It holds {', '.join(recording.channels) or 'nothing but time'}."
+        )
+    channels = [recording.channels[name] for name in needed]
+    for name, channel in zip(needed, channels, strict=True):
+        if (peak := np.abs(channel.values).max()) > _MAX_ANGLE_RAD:
+            raise InputError(
+                f"{recording.name}: {name} reaches {peak:.4g}, so it is not in radians. "
+                "Convert degrees, percent or ticks to radians from the middle of the range."
+            )
+    command_time_s, time_s = _stamps_s(channels[::2]), _stamps_s(channels[1::2])
+    _check_clock(recording.name, time_s)
+    commands = np.zeros((len(command_time_s), len(JOINTS)))
+    readings = np.full((len(time_s), len(JOINTS)), np.nan)
+    for index, (sent, read) in enumerate(zip(channels[::2], channels[1::2], strict=True)):
+        rows = np.searchsorted(sent.time_s, command_time_s, side="right") - 1
+        commands[:, index] = sent.values[np.maximum(rows, 0)]
+        readings[np.searchsorted(time_s, read.time_s), index] = read.values
+    return Motion(command_time_s, commands, time_s, readings)
+
+
+def _stamps_s(channels: Sequence[Channel]) -> Floats:
+    return np.unique(np.concatenate([channel.time_s for channel in channels]))
+
+
+def _check_clock(name: str, time_s: Floats) -> None:
+    if len(time_s) < 2:
+        raise InputError(f"{name} has only one time stamp")
+    if (period_s := np.median(np.diff(time_s))) > _MAX_PERIOD_S:
+        raise InputError(
+            f"{name} has a reading every {period_s:.4g} s. Time must be in seconds, "
+            f"with at least {1 / _MAX_PERIOD_S:.0f} readings a second."
+        )
+    if time_s[-1] - time_s[0] > MAX_DURATION_S:
+        raise InputError(f"{name} spans more than {MAX_DURATION_S // 3600} hours. Split it.")

@@ -1,0 +1,56 @@
+"""The part of a calibration folder that a simulation needs."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arrays import Floats
+from sim2real_calib.errors import InputError
+from sim2real_calib.model.parameters import Values
+from sim2real_calib.model.priors import FULL
+
+FORMAT = 1
+MJCF_NAME = "so101.xml"
+MANIFEST_NAME = "calibration.json"
+REPORT_NAME = "report.html"
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """An arm's signs and its full model's values. Model angle = sign × reported angle + offset."""
+
+    signs: Floats
+    values: Values
+
+    @property
+    def offsets_rad(self) -> Floats:
+        return self.values["offset"]
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        path = Path(folder) / MANIFEST_NAME
+        try:
+            manifest = json.loads(path.read_bytes())
+            if manifest["format"] > FORMAT:
+                raise InputError(
+                    f"{path} has format {manifest['format']}, but this version of sim2real_calib "
+                    f"reads up to {FORMAT}. Upgrade it."
+                )
+            joints = [manifest["joints"][joint] for joint in JOINTS]
+            values = {}
+            for parameter in FULL:
+                owners = [manifest] if parameter.own_spread is None else joints
+                entries = [owner["parameters"][parameter.name]["value"] for owner in owners]
+                values[parameter.name] = np.array(entries, dtype=float)
+            values["offset"] = np.array([joint["offset"] for joint in joints], dtype=float)
+            return cls(np.array([joint["sign"] for joint in joints], dtype=float), values)
+        except OSError as error:
+            raise InputError(f"cannot read the calibration {path}: {error.strerror}") from error
+        except KeyError as error:
+            raise InputError(f"{path} is not a whole calibration: it lacks {error}") from error
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{path} is not a calibration: {error}") from error

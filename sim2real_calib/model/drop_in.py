@@ -1,0 +1,79 @@
+"""The drop-in model: the base MJCF, with as much of the servo as plain MuJoCo can express.
+
+MJCF has no acceleration profile. A limit on how fast the torque builds imitates its start, and
+quadratic damping its braking, whose lag also grows with the square of the speed.
+"""
+
+import math
+from collections.abc import Mapping
+
+import mujoco
+import numpy as np
+
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arrays import Floats
+from sim2real_calib.model.base import BaseModel
+
+MOTOR_LAG_S = 0.01
+"""Any shorter, and MuJoCo's limit on the torque's rate would depend much on the timestep."""
+
+_SHORTEST_STEP_S = 0.0005
+_POSITION_INPUT = 1
+_LINEAR = 1
+
+
+def build_spec(base: BaseModel, values: Mapping[str, Floats], limits_rad: Floats) -> mujoco.MjSpec:
+    """Return the base model with these values, and with these joint limits in its own frame."""
+    spec = base.spec.copy()
+    _add_payload(spec, base, values["payload"].item())
+    step_s = spec.option.timestep
+    rate_share = -math.expm1(-step_s / MOTOR_LAG_S) * MOTOR_LAG_S / step_s
+    for index, (name, actuator) in enumerate(zip(JOINTS, spec.actuators, strict=True)):
+        own = {key: np.broadcast_to(value, len(JOINTS))[index] for key, value in values.items()}
+        joint = spec.joint(name)
+        joint.range = np.degrees(limits_rad[index]) if spec.compiler.degree else limits_rad[index]
+        joint.damping = own["damping"], own["drag"], 0
+        joint.armature, joint.frictionloss = own["armature"], own["friction"]
+        # MuJoCo's friction creeps by default. It raises this time constant to two steps.
+        joint.solimp_friction[:2] = 0.9999
+        joint.solref_friction = 2 * _SHORTEST_STEP_S, 1
+
+        # With a motor constant of 1, amperes are newton metres and all damping is back-EMF.
+        resistance = 1 / own["motor_damping"]
+        actuator.gainprm[:] = actuator.biasprm[:] = actuator.dynprm[:] = 0
+        actuator.set_to_dcmotor(
+            motorconst=(1, 1),
+            resistance=resistance,
+            saturation=(own["torque_limit"], 0, own["torque_rate"] / rate_share),
+            inductance=(0, MOTOR_LAG_S),
+            controller=(
+                own["stiffness"],
+                0,
+                1 / resistance,
+                0,
+                0,
+                own["torque_limit"] * resistance,
+            ),
+            ctrlspec=_POSITION_INPUT,
+        )
+        actuator.gear[0], actuator.armature, actuator.damping = 1, 0, (0, 0, 0)
+        actuator.inheritrange, actuator.ctrlrange = 0, limits_rad[index]
+        actuator.delay, actuator.interp = own["delay"], _LINEAR
+        actuator.nsample = math.ceil(own["delay"] / _SHORTEST_STEP_S) + 2
+    for key in spec.keys:
+        key.act = []
+    return spec
+
+
+def _add_payload(spec: mujoco.MjSpec, base: BaseModel, payload_kg: float) -> None:
+    """Merge a point mass at the tool tip into the tool's body. Less than none lightens it."""
+    old, body = base.model.body(base.tool_body), spec.joint("wrist_roll").parent
+    frame = np.empty(9)
+    mujoco.mju_quat2Mat(frame, old.iquat)
+    inertia = frame.reshape(3, 3) * old.inertia @ frame.reshape(3, 3).T
+    lever_m, mass_kg = base.tip_in_tool_m - old.ipos, old.mass.item() + payload_kg
+    reduced_kg = max(payload_kg, 0) * old.mass.item() / mass_kg
+    inertia += reduced_kg * (lever_m @ lever_m * np.eye(3) - np.outer(lever_m, lever_m))
+    body.mass, body.ipos = mass_kg, old.ipos + lever_m * payload_kg / mass_kg
+    body.explicitinertial, body.inertia, body.iquat = True, (0, 0, 0), (1, 0, 0, 0)
+    body.fullinertia = inertia[[0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]]

@@ -1,0 +1,89 @@
+"""The full model, for a MuJoCo loop of your own."""
+
+import math
+
+import mujoco
+import numpy as np
+
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.errors import InputError
+from sim2real_calib.model import servo
+from sim2real_calib.model.calibration import Calibration
+from sim2real_calib.model.lanes import WIDTH
+
+MAX_STEP_S = 0.005
+
+
+class Servos:
+    """Drives an arm's joints with the calibrated servo law, in place of its MJCF actuators.
+
+    ``data.ctrl`` is still the commanded angle, in the model's frame. Each ``MjData`` needs a
+    ``Servos`` of its own, which writes the six joints' ``qfrc_applied``.
+
+    Example:
+        >>> model = mujoco.MjModel.from_xml_path("my_arm/so101.xml")
+        >>> data = mujoco.MjData(model)
+        >>> servos = Servos(model, data, Calibration.load("my_arm"))
+        >>> data.ctrl[:] = goal_rad
+        >>> servos.step()  # In place of mujoco.mj_step(model, data).
+
+    Args:
+        model: Holds so101.xml, alone or in a scene, with its final timestep. It is changed: the
+            arm's actuators and joints lose the forces that the servo law now provides.
+        data: The simulation.
+        calibration: From the same folder as so101.xml.
+        prefix: What attaching the arm to a scene put before its joints' names.
+    """
+
+    def __init__(
+        self, model: mujoco.MjModel, data: mujoco.MjData, calibration: Calibration, prefix: str = ""
+    ) -> None:
+        step_s = float(model.opt.timestep)
+        if step_s > MAX_STEP_S:
+            raise InputError(f"the servos need a timestep of {MAX_STEP_S} s or less, not {step_s}")
+        addresses = np.array([_take_over(model, prefix + joint) for joint in JOINTS])
+        # The law runs in the model's frame, and is symmetric but for this.
+        values = calibration.values | {
+            "goal_bias": calibration.signs * calibration.values["goal_bias"]
+        }
+        table = np.zeros(1, servo.SERVO)
+        servo.configure(table, {name: np.resize(v, WIDTH) for name, v in values.items()}, step_s)
+        delay_steps = values["delay"] / step_s
+        goals_rad = np.zeros((math.ceil(delay_steps.max()) + 2, len(JOINTS)))
+        self._model, self._data = model, data
+        self._arguments = (table, goals_rad, delay_steps, addresses, step_s)
+        self._arrays = (data.ctrl, data.qpos, data.qvel, data.qfrc_bias, data.qfrc_applied)
+        self._count, self._time_s = 0, -math.inf
+
+    def reset(self) -> None:
+        """Start again from rest. Setting ``data.time`` back, as ``mj_resetData`` does, is enough."""
+        self._count = 0
+
+    def apply(self) -> None:
+        """Set the joints' torques. Call this once before each ``mj_step``, if not using ``step``."""
+        time_s = self._data.time
+        if self._count == 0 or time_s <= self._time_s:
+            self._count = 0
+            mujoco.mj_forward(self._model, self._data)
+        servo.drive_joints(self._count, *self._arguments, *self._arrays)
+        self._count, self._time_s = self._count + 1, time_s
+
+    def step(self) -> None:
+        """Advance the servos and the simulation by one timestep."""
+        self.apply()
+        mujoco.mj_step(self._model, self._data)
+
+
+def _take_over(model: mujoco.MjModel, name: str) -> tuple[int, int, int]:
+    """Leave the joint a bare link, and return its place in ``ctrl``, ``qpos`` and ``qvel``."""
+    joint = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_JOINT, name)
+    on_joints = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
+    actuators = np.flatnonzero(on_joints & (model.actuator_trnid[:, 0] == joint))
+    if len(actuators) != 1:
+        raise InputError(f"the model needs a joint '{name}' with one actuator. Is there a prefix?")
+    actuator, dof = actuators.item(), model.jnt_dofadr[joint]
+    model.actuator_forcelimited[actuator], model.actuator_forcerange[actuator] = True, 0
+    model.dof_armature[dof] = servo.SHAFT_INERTIA_KGM2
+    model.dof_damping[dof] = model.dof_dampingpoly[dof] = model.dof_frictionloss[dof] = 0
+    mujoco.mj_setConst(model, mujoco.MjData(model))
+    return model.actuator_ctrladr[actuator], model.jnt_qposadr[joint], dof

@@ -1,0 +1,101 @@
+"""What a fit estimates, and the coordinates in which it searches."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sim2real_calib.arrays import Floats
+
+type Values = dict[str, Floats]
+"""By parameter name. The last axis has one entry, or one for each joint."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An unknown with its bounds and its prior.
+
+    The prior is normal in ``log((value - low) / (high - value))``. For a positive value well under
+    its upper bound that is log-normal, and a spread of 0.1 is about 10%.
+
+    Attributes:
+        name: Its key in calibration.json.
+        unit: An SI unit.
+        median: One value, or one for each joint.
+        low: The lower bound.
+        high: The upper bound.
+        spread: The standard deviation of what all joints share.
+        own_spread: That of each joint's difference from the others. None if they share one value.
+    """
+
+    name: str
+    unit: str
+    median: ArrayLike
+    low: float
+    high: float
+    spread: float
+    own_spread: ArrayLike | None = None
+
+    @property
+    def covariance(self) -> Floats:
+        own = np.atleast_1d(0.0 if self.own_spread is None else self.own_spread)
+        return np.diag(np.square(own)) + self.spread**2
+
+    def fixed(self, value: ArrayLike) -> Self:
+        own = None if self.own_spread is None else np.zeros(np.shape(self.own_spread))
+        return replace(self, median=value, spread=0.0, own_spread=own)
+
+    def to_value(self, coordinate: Floats) -> Floats:
+        return self.low + (self.high - self.low) * (1 + np.tanh(coordinate / 2)) / 2
+
+    def to_coordinate(self, value: ArrayLike) -> Floats:
+        share = np.clip((np.asarray(value) - self.low) / (self.high - self.low), 1e-9, 1 - 1e-9)
+        return np.broadcast_to(np.log(share / (1 - share)), len(self.covariance))
+
+
+class Space:
+    """Maps points, whose prior is the standard normal distribution, to parameter values."""
+
+    def __init__(self, parameters: Iterable[Parameter]) -> None:
+        self.parameters = {parameter.name: parameter for parameter in parameters}
+        roots = {name: _root(parameter.covariance) for name, parameter in self.parameters.items()}
+        self.size = sum(root.shape[1] for root in roots.values())
+        self._centres = {name: p.to_coordinate(p.median) for name, p in self.parameters.items()}
+        self.axes: dict[str, Floats] = {}
+        """How each parameter's coordinates change with the point."""
+        start = 0
+        for name, root in roots.items():
+            end = start + root.shape[1]
+            self.axes[name] = np.pad(root, ((0, 0), (start, self.size - end)))
+            start = end
+
+    def values(self, points: Floats) -> Values:
+        """Return the values at one point, or at each row of ``points``."""
+        return {
+            name: parameter.to_value(self._centres[name] + points @ self.axes[name].T)
+            for name, parameter in self.parameters.items()
+        }
+
+    def shared_axis(self, name: str) -> Floats:
+        """Return the unit step that moves this parameter alike for all joints."""
+        axis = np.linalg.pinv(self.axes[name]).sum(axis=1)
+        return np.asarray(axis / np.linalg.norm(axis))
+
+    def point(self, values: Mapping[str, Floats]) -> Floats:
+        """Return the point nearest to ``values``. Parameters not named are at their medians."""
+        point = np.zeros(self.size)
+        for name in self.parameters:
+            if name in values:
+                shift = self.parameters[name].to_coordinate(values[name]) - self._centres[name]
+                point += np.linalg.pinv(self.axes[name]) @ shift
+        return point
+
+
+def _root(covariance: Floats) -> Floats:
+    """Return a matrix R with R·Rᵀ = covariance, and a column for each free entry."""
+    free = np.diag(covariance) > 0
+    root = np.zeros((len(free), int(free.sum())))
+    root[free] = np.linalg.cholesky(covariance[np.ix_(free, free)])
+    return root

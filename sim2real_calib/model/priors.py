@@ -1,0 +1,125 @@
+"""The SO-101's parameters, and what is known of them before any fit."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK
+from sim2real_calib.arrays import Floats
+from sim2real_calib.model.parameters import Parameter, Values
+
+ACCELERATION_UNIT_RAD_S2 = 100 * RAD_PER_TICK
+LEROBOT_ACCELERATION_RAD_S2 = 254 * ACCELERATION_UNIT_RAD_S2
+FACTORY_ACCELERATION_RAD_S2 = 50 * ACCELERATION_UNIT_RAD_S2
+NO_PROFILE_RAD_S2 = 3000.0
+"""So high that the target reaches its top speed within one step."""
+
+_GRIPPER_DUTY = 0.5
+_MAX_DUTY = 0.97
+_STALL_NM_V = (
+    0.46  # Torque constant over resistance: bench fits give 0.45 to 0.55 for both windings.
+)
+
+type Registers = Mapping[str, Mapping[str, int]]
+
+
+def _each(spread: float, gripper: float | None = None) -> list[float]:
+    return [spread] * (len(JOINTS) - 1) + [gripper or spread]
+
+
+FULL = (
+    Parameter("offset", "rad", 0.0, -2, 2, 0.0, [0, 0.15, 0.15, 0.15, 0, 0]),
+    Parameter("delay", "s", 0.01, 0, 0.3, 0.9, _each(0.25)),
+    Parameter("stiffness", "N·m/rad", 12, 0, 100, 0.6, _each(0.1, 0.3)),
+    Parameter("damping", "N·m·s/rad", 0.7, 0, 10, 0.4, _each(0.12, 0.3)),
+    Parameter("friction", "N·m", 0.12, 0, 5, 0.6, _each(0.4)),
+    Parameter("armature", "kg·m²", 0.024, 0.007, 0.3, 0.5, _each(0.2)),
+    Parameter("torque_limit", "N·m", [4, 4, 4, 4, 4, 2], 0, 30, 0.5, _each(0.12, 0.4)),
+    Parameter("backlash", "rad", 0.008, 0, 0.1, 0.7, _each(0.5, 1.0)),
+    Parameter("payload", "kg", 0.0, -0.04, 1.0, 0.7),
+    Parameter("acceleration", "rad/s²", LEROBOT_ACCELERATION_RAD_S2, 0, 5000, 0.3),
+    Parameter("top_speed", "rad/s", 5.2, 0, 100, 0.5),
+    Parameter("goal_bias", "rad", 0.0, -0.01, 0.01, 0.2),
+    Parameter("dead_zone", "rad", RAD_PER_TICK, 0, 0.03, 0.7),
+    Parameter("startup", "rad", 4 * RAD_PER_TICK, 0, 0.05, 0.7),
+    Parameter("derivative_time", "s", 0.02, 0, 0.1, 0.8),
+    Parameter("derivative_filter", "s", 0.01, 0, 0.1, 0.7),
+    Parameter("drive_friction", "1", 0.1, 0, 0.8, 1.0),
+    Parameter("load_friction", "1", 0.2, 0, 0.9, 1.0),
+    Parameter("breakaway", "1", 0.15, 0, 2, 1.0),
+    Parameter("breakaway_speed", "rad/s", 0.05, 0, 2, 0.7),
+    Parameter("gear_stiffness", "N·m/rad", 140, 10, 220, 1.0),
+    Parameter("gear_damping", "N·m·s/rad", 0.05, 0, 0.25, 1.0),
+    Parameter("play_damping", "N·m·s/rad", 0.03, 0, 0.15, 1.0),
+    Parameter("bearing_friction", "N·m", 0.01, 0, 0.1, 0.8),
+)
+"""The full model, for an arm of which nothing else is known. docs/method.md explains each."""
+
+
+def full_priors(registers: Registers, supply_v: float | None) -> dict[str, Parameter]:
+    """Return the full model's parameters, centred on what the servos' settings imply."""
+    priors = {parameter.name: parameter for parameter in FULL}
+    if not registers or not supply_v:
+        return priors
+
+    def column(name: str) -> Floats:
+        return np.array([registers[joint][name] for joint in JOINTS], dtype=float)
+
+    duty_per_rad = column("P_Coefficient").clip(min=1) / 4000 / RAD_PER_TICK
+    window_s = column("DTs").clip(min=1) / 1000
+    stall_nm = _STALL_NM_V * supply_v
+    acceleration = np.median(column("Acceleration")) or np.median(
+        column("Maximum_Acceleration") * column("Acceleration_Multiplier")
+    )
+    for name, median, spread in (
+        ("stiffness", stall_nm * duty_per_rad, 0.12),
+        ("torque_limit", stall_nm * (column("Torque_Limit") / 1000).clip(0.05, _MAX_DUTY), 0.15),
+        (
+            "startup",
+            np.median(column("Minimum_Startup_Force").clip(min=1) / 1000 / duty_per_rad),
+            0.5,
+        ),
+        (
+            "derivative_time",
+            np.median(
+                column("D_Coefficient").clip(min=1)
+                * window_s
+                / 2
+                / column("P_Coefficient").clip(min=1)
+            ),
+            0.5,
+        ),
+        ("acceleration", acceleration * ACCELERATION_UNIT_RAD_S2 or NO_PROFILE_RAD_S2, 0.1),
+    ):
+        prior = priors[name]
+        priors[name] = replace(prior, median=np.minimum(median, 0.9 * prior.high), spread=spread)
+    return priors
+
+
+def drop_in_priors(full: Values) -> list[Parameter]:
+    """Return the drop-in's parameters, centred on what the full model implies."""
+    stiffness, acceleration = full["stiffness"], full["acceleration"]
+    damping = full["damping"] * (1 + full["load_friction"])
+    drag = np.maximum(stiffness / (2 * acceleration), 0.03)
+    rate = np.minimum(0.7 * damping * acceleration, 300)
+    stall_nm = stall_torque_nm(full)
+    return [
+        *(prior.fixed(full[prior.name]) for prior in FULL if prior.name in ("offset", "payload")),
+        Parameter("delay", "s", full["delay"], 0, 0.3, 0.8, _each(0.4)),
+        Parameter("stiffness", "N·m/rad", stiffness, 0, 150, 0.3, _each(0.15)),
+        Parameter("motor_damping", "N·m·s/rad", 0.6 * damping.clip(max=3), 0, 4, 0.6, _each(0.3)),
+        Parameter("torque_limit", "N·m", stall_nm, 0, 30, 0.1, _each(0.05)),
+        Parameter("torque_rate", "N·m/s", rate, 0, 1000, 0.8, _each(0.3)),
+        Parameter("damping", "N·m·s/rad", 0.3 * damping, 0, 10, 0.8, _each(0.4)),
+        Parameter("drag", "N·m·s²/rad²", drag, 0, 20, 0.8, _each(0.4)),
+        Parameter("friction", "N·m", 1.3 * full["friction"], 0, 7, 0.4, _each(0.6)),
+        Parameter("armature", "kg·m²", full["armature"], 0.006, 0.3, 0.5, _each(0.3)),
+    ]
+
+
+def stall_torque_nm(full: Values) -> Floats:
+    """Return what each joint can push with, less its gears' friction, with LeRobot's gripper cap."""
+    limit_nm = full["torque_limit"].copy()
+    limit_nm[-1] = min(limit_nm[-1], np.median(limit_nm[:-1]) * _GRIPPER_DUTY / _MAX_DUTY)
+    return limit_nm * (1 - full["drive_friction"]) / (1 + full["load_friction"])
