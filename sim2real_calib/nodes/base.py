@@ -51,6 +51,7 @@ class RunNode(Node):
             topic: self.create_publisher(_TYPES[topic.type], topic.name, _qos(topic))
             for topic in outputs
         }
+        resources.callback(self.destroy_node)
         resources.callback(self._deliver_last_messages)
 
     def interrupt(self, insisted: bool) -> None:  # noqa: ARG002

@@ -3,12 +3,13 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-from sim2real_calib.errors import CalibError, InputError
+from sim2real_calib.errors import CalibError
+from sim2real_calib.export.folder import check_free
 from sim2real_calib.logs import topics
+from sim2real_calib.model.base import BaseModel
+from sim2real_calib.model.calibration import MJCF_NAME
 from sim2real_calib.nodes.base import RunNode, run_node
 from sim2real_calib.nodes.fit_process import FitProcess
-
-_RESULTS = ("so101.xml", "calibration.json", "report.html")
 
 
 class CalibrationNode(RunNode):
@@ -23,7 +24,9 @@ class CalibrationNode(RunNode):
         self._bag = self._out / "bag"
         self._recording = False
         self._fit: FitProcess | None = None
-        self._check_paths()  # Now, rather than after the arm has done its work.
+        # Bad input should show now, rather than after the arm has done its work.
+        check_free(self._out)
+        BaseModel.load(self._model)
         resources.callback(self._end_fit)
         self.subscribe(topics.RECORDING, self._on_recording)
         self.offer("calibrate", self._begin_fit)
@@ -33,15 +36,6 @@ class CalibrationNode(RunNode):
         if self._fit:
             raise CalibError(f"the fit was interrupted. The recording is kept in {self._bag}.")
         super().interrupt(insisted)
-
-    def _check_paths(self) -> None:
-        if any((self._out / name).exists() for name in _RESULTS):
-            raise InputError(
-                f"{self._out} holds a calibration, which is never overwritten. "
-                "Choose another folder."
-            )
-        if self._model and not self._model.is_file():
-            raise InputError(f"the model {self._model} does not exist")
 
     def _on_recording(self, data: bytes) -> None:
         recording = topics.decode_document(data)
@@ -56,7 +50,7 @@ class CalibrationNode(RunNode):
     def _begin_fit(self) -> str:
         if self._fit or self._recording:
             raise CalibError(f"{'a fit' if self._fit else 'the recording'} is still running")
-        self._check_paths()
+        check_free(self._out)
         self._fit = FitProcess(self._bag, self._out, self._model)
         return f"Fitting {self._bag}. The result will be on {topics.SUMMARY.name}."
 
@@ -69,7 +63,7 @@ class CalibrationNode(RunNode):
                 raise
             self.log.error(str(error))
         else:
-            self.publish(topics.MJCF, topics.encode_text((self._out / "so101.xml").read_text()))
+            self.publish(topics.MJCF, topics.encode_text((self._out / MJCF_NAME).read_text()))
             self.publish(topics.SUMMARY, topics.encode_text(summary))
             self.log.info(summary)
         self._end_fit()
