@@ -39,13 +39,13 @@ def print_recovery(hidden: HiddenArm, folder: Path) -> None:
         table.add_row(
             f"{name.replace('_', ' ')}, {unit}",
             "hidden",
-            *(f"{factor * getattr(true[joint], field):.{decimals}f} " for joint in JOINTS),
+            *(f"{factor * getattr(true[joint], field):z.{decimals}f} " for joint in JOINTS),
         )
         table.add_row(
             "",
             "recovered",
             *(
-                f"{factor * p['value']:.{decimals}f}{' ' if p['identified'] else '?'}"
+                f"{factor * p['value']:z.{decimals}f}{' ' if p['identified'] else '?'}"
                 for p in fitted
             ),
             style="bold",
@@ -54,7 +54,7 @@ def print_recovery(hidden: HiddenArm, folder: Path) -> None:
     console = Console(highlight=False)
     console.print(table)
     console.print(
-        f"Payload: {1000 * hidden.payload_kg:.0f} g hidden, {1000 * payload['value']:.0f} g"
+        f"Payload: {1000 * hidden.payload_kg:.0f} g hidden, {1000 * payload['value']:z.0f} g"
         f"{'' if payload['identified'] else '?'} recovered.\n"
         "? marks a value that this motion could not determine."
     )

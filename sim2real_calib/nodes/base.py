@@ -2,8 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import rclpy
@@ -104,24 +104,28 @@ def run_node(create: Callable[[ExitStack], RunNode]) -> None:
     """Spin a node until it ends, and exit with its status."""
     os.environ.setdefault("ROS_AUTOMATIC_DISCOVERY_RANGE", "LOCALHOST")
     launcher = os.getppid()
-    with catch_interrupts() as interrupts:
+    # The node's error is reported at once, since closing can take seconds, and can fail too.
+    with catch_interrupts() as interrupts, _reporting(), ExitStack() as resources, _reporting():
         # rclpy's own handlers would end communication while the arm still has to park.
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-        try:
-            with ExitStack() as resources:
-                node = create(resources)
-                executor = SingleThreadedExecutor()
-                executor.add_node(node)
-                while not node.finished:
-                    # SIGTERM ends `ros2 launch` without a word to its nodes.
-                    if interrupts or os.getppid() != launcher:
-                        node.interrupt(interrupts.insisted)
-                    executor.spin_once(timeout_sec=0.1)
-        except CalibError as error:
-            rclpy.logging.get_logger("sim2real_calib").error(f"error: {error}")
-            sys.exit(error.exit_status)
-        finally:
-            rclpy.shutdown()
+        resources.callback(rclpy.shutdown)
+        node = create(resources)
+        executor = SingleThreadedExecutor()
+        executor.add_node(node)
+        while not node.finished:
+            # SIGTERM ends `ros2 launch` without a word to its nodes.
+            if interrupts or os.getppid() != launcher:
+                node.interrupt(interrupts.insisted)
+            executor.spin_once(timeout_sec=0.1)
+
+
+@contextmanager
+def _reporting() -> Iterator[None]:
+    try:
+        yield
+    except CalibError as error:
+        rclpy.logging.get_logger("sim2real_calib").error(f"error: {error}")
+        sys.exit(error.exit_status)
 
 
 def _qos(topic: Topic, depth: int = _STREAM_DEPTH) -> QoSProfile:
