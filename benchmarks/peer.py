@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -27,7 +28,7 @@ _MIN_GAIN = 1e-3  # The share of the cost that a step must remove for the search
 
 # Start, lower bound and upper bound. The stock kp of 998 is too far off to start from, so this is
 # the 17.8 of the makers' older model.
-_RANGES = {
+RANGES = {
     "kp_nm_rad": (17.8, 1.0, 100.0),
     "damping_nms_rad": (0.6, 0.01, 5.0),
     "frictionloss_nm": (0.052, 0.001, 1.5),
@@ -61,9 +62,29 @@ def fit_peer(recordings: Sequence[Recording], out: Path, *, sticky: bool) -> Pee
     """
     start_s = time.perf_counter()
     joints = [joint for joint in JOINTS if any(joint in _logged(log) for log in recordings)]
+    parameters, residual = _problem(recordings, joints, sticky)
+    cost, iterations = _optimise(parameters, residual)
+    seconds = time.perf_counter() - start_s
+
+    _write_model(parameters, out, sticky)
+    values = {joint: _values(parameters, joint) for joint in joints}
+    return PeerResult(seconds, cost, iterations, values)
+
+
+def peer_cost(recordings: Sequence[Recording], values: Mapping[str, Floats]) -> float:
+    """Return the sticky problem's own cost at values found elsewhere, by parameter and joint."""
+    parameters, residual = _problem(recordings, JOINTS, sticky=True)
+    vector = np.column_stack([values[name] for name in RANGES]).ravel()
+    errors_rad, *_ = residual(vector, parameters)
+    return float(np.sum(np.concatenate(errors_rad) ** 2) / 2)
+
+
+def _problem(
+    recordings: Sequence[Recording], joints: Sequence[str], sticky: bool
+) -> tuple[sysid.ParameterDict, Callable[..., Any]]:
     parameters = sysid.ParameterDict()
     for joint in JOINTS:
-        for name, limits in _RANGES.items():
+        for name, limits in RANGES.items():
             parameters.add(sysid.Parameter(f"{joint}.{name}", *limits, frozen=joint not in joints))
     residual = sysid.build_residual_fn(
         models_sequences=[
@@ -76,12 +97,7 @@ def fit_peer(recordings: Sequence[Recording], out: Path, *, sticky: bool) -> Pee
         resample_true=False,
         n_threads=THREADS,
     )
-    cost, iterations = _optimise(parameters, residual)
-    seconds = time.perf_counter() - start_s
-
-    _write_model(parameters, out, sticky)
-    values = {joint: _values(parameters, joint) for joint in joints}
-    return PeerResult(seconds, cost, iterations, values)
+    return parameters, residual
 
 
 def _optimise(
@@ -110,7 +126,7 @@ def _logged(recording: Recording) -> list[str]:
 
 
 def _values(parameters: sysid.ParameterDict, joint: str) -> dict[str, float]:
-    return {name: parameters[f"{joint}.{name}"].value.item() for name in _RANGES}
+    return {name: parameters[f"{joint}.{name}"].value.item() for name in RANGES}
 
 
 def _fitted_stamps_s(recording: Recording) -> Iterator[Floats]:

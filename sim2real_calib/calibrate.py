@@ -11,9 +11,10 @@ from threadpoolctl import threadpool_limits
 
 from sim2real_calib.export.folder import check_free, write_folder
 from sim2real_calib.export.result import Result
-from sim2real_calib.fit.arm import Progress, fit_arm
+from sim2real_calib.fit.arm import fit_arm
 from sim2real_calib.fit.contacts import merge
 from sim2real_calib.fit.frame import conventional_offsets_rad, joint_limits_rad
+from sim2real_calib.fit.full import Progress
 from sim2real_calib.fit.score import replay_models
 from sim2real_calib.fit.screen import screen
 from sim2real_calib.fit.windows import Exclusion, cut, gaps, thin
@@ -84,7 +85,7 @@ def fit_recordings(
         fit = fit_arm(base, priors, windows, pool, seed, progress)
         progress("Scoring in MuJoCo")
         limits_rad = joint_limits_rad(base, fit.calibration, motions, described.registers)
-        spec = build_spec(base, fit.drop_in, limits_rad)
+        spec = build_spec(base, replace(fit.calibration, values=fit.drop_in), limits_rad)
         drop_in = spec.compile()
         drop_in.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
         held_out = [window for window in windows if window.held_out]

@@ -39,6 +39,13 @@ def findings(manifest: Document) -> Iterator[str]:
         )
     if flipped := [name for name, joint in joints.items() if joint["sign"] < 0]:
         yield f"Reversed against the model: {', '.join(flipped)}."
+    scales = {name: joint["parameters"]["goal_scale"] for name, joint in joints.items()}
+    if any(scale["low"] < scale["high"] for scale in scales.values()):
+        factors = [f"{name} ×{s['value']:.3f}" for name, s in scales.items() if s["identified"]]
+        yield (
+            "The logged commands have another scale or zero than the positions "
+            f"({', '.join(factors)}). The model copies that; check the driver's unit conversion."
+        )
     offsets = {name: joint["parameters"]["offset"] for name, joint in joints.items()}
     if known := [f"{name} {_degrees(o)}" for name, o in offsets.items() if o["identified"]]:
         yield f"Offsets: {', '.join(known)}."
@@ -62,7 +69,7 @@ def findings(manifest: Document) -> Iterator[str]:
         sum(log[key] for log in logs if log["fitted_s"]) for key in ("usable_s", "fitted_s")
     )
     if fitted_s > 600 and usable_s > 1.3 * fitted_s:
-        yield f"The most informative {fitted_s / 60:.0f} of {usable_s / 60:.0f} minutes were fitted."
+        yield f"Fitted the most informative {fitted_s / 60:.0f} of {usable_s / 60:.0f} minutes."
     for log in logs:
         yield from (f"{Path(log['name']).name}: {note}" for note in log["notes"])
 

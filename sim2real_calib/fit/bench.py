@@ -12,7 +12,7 @@ from sim2real_calib.fit.optimise import Prediction, Problem, Target
 from sim2real_calib.fit.windows import Exclusion, Window
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.loads import Mounting
-from sim2real_calib.model.parameters import Space, Values
+from sim2real_calib.model.parameters import Values
 from sim2real_calib.model.surrogate import Candidates, Surrogate
 
 
@@ -41,7 +41,7 @@ class Bench:
         surrogates = self.pool.map(lambda w: Surrogate(self.base, mounting, w.motion), windows)
         self._surrogates.update(zip(windows, surrogates, strict=True))
 
-    def problem(self, space: Space, windows: Sequence[Window]) -> Problem:
+    def problem(self, windows: Sequence[Window]) -> Problem:
         limits = [self.accelerations.get(window.log) for window in windows]
         surrogates = [self._surrogates[window] for window in windows]
 
@@ -53,4 +53,4 @@ class Bench:
             return lambda index: surrogates[index].predict(packed[limits[index]])
 
         targets = [Target(window.counted(self.exclusions), window.period_s) for window in windows]
-        return Problem(space, predictor, targets, self.pool, RAD_PER_TICK)
+        return Problem(predictor, targets, self.pool, RAD_PER_TICK)

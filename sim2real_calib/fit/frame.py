@@ -55,7 +55,7 @@ def _half_ranges_rad(registers: Registers) -> Floats:
     spans = [
         registers[j]["Max_Position_Limit"] - registers[j]["Min_Position_Limit"] for j in JOINTS
     ]
-    return np.array(spans) * RAD_PER_TICK / 2
+    return np.multiply(spans, RAD_PER_TICK / 2)
 
 
 def _travel_rad(motions: Sequence[Motion]) -> Floats:

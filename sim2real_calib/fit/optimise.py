@@ -44,14 +44,26 @@ class Target:
 
 @dataclass(frozen=True)
 class Estimate:
-    """A point, and the curvature there of the negative log posterior."""
+    """A point in a space, and the curvature there of the negative log posterior."""
 
+    space: Space
     point: Floats
     precision: Floats
 
     @classmethod
-    def guess(cls, point: Floats) -> Self:
-        return cls(point, np.eye(len(point)))
+    def guess(cls, space: Space, point: Floats | None = None) -> Self:
+        return cls(space, np.zeros(space.size) if point is None else point, np.eye(space.size))
+
+    @property
+    def values(self) -> Values:
+        return self.space.values(self.point)
+
+    def moved(self, space: Space, values: Values) -> Self:
+        """Return an estimate at ``values``, under other priors for the same parameters."""
+        old_axes, axes = (np.vstack([*each.axes.values()]) for each in (self.space, space))
+        to_old = np.linalg.pinv(old_axes) @ axes
+        information = to_old.T @ (self.precision - np.eye(self.space.size)) @ to_old
+        return type(self)(space, space.point(values), information + np.eye(space.size))
 
 
 @dataclass(frozen=True)
@@ -107,10 +119,9 @@ class Probes:
 
 @dataclass(frozen=True)
 class Problem:
-    """A space of parameters, and data to judge them by.
+    """A model, and data to judge its parameters by.
 
     Attributes:
-        space: The unknowns and their prior.
         predictor: The model.
         targets: The data, in independent stretches.
         pool: Runs the stretches. Sums keep their order, so the result is the same on any pool.
@@ -118,7 +129,6 @@ class Problem:
         robustness: The loss turns from squared to linear at this many typical residuals.
     """
 
-    space: Space
     predictor: Predictor
     targets: Sequence[Target]
     pool: Executor
@@ -148,10 +158,12 @@ class Problem:
         def cost(target: Target, predicted: Prediction) -> Floats:
             used = ~np.isnan(target.readings)
             errors = predicted[used] - target.readings[used, None].astype(predicted.dtype)
-            losses = np.sqrt(1 + np.square(errors / (self.robustness * noise))) - 1
-            return 2 * self.robustness**2 * _share(target) * losses.sum(axis=0, dtype=float)
+            squares = np.square(errors / noise)
+            losses = squares / (1 + np.sqrt(1 + squares / self.robustness**2))
+            return np.asarray(2 * _share(target) * losses.sum(axis=0, dtype=float))
 
-        return np.nan_to_num(self.each(values, cost), nan=1e30, posinf=1e30)
+        costs: Floats = np.nan_to_num(self.each(values, cost), nan=1e30, posinf=1e30)
+        return costs
 
     def normal_equations(self, estimate: Estimate, noise: float) -> tuple[Floats, Floats]:
         """Return the curvature and the slope of the negative log posterior."""
@@ -165,16 +177,16 @@ class Problem:
             )
             return probes.moments(columns, roughness, _share(target) / (spoilt * noise**2))
 
-        moments_by_target = self.each(self.space.values(probes.points), moments)
+        moments_by_target = self.each(estimate.space.values(probes.points), moments)
         curvature, slope = probes.unpack(np.sum(moments_by_target, axis=0, dtype=float), floor=0.2)
-        return curvature + np.eye(self.space.size), slope + estimate.point
+        return curvature + np.eye(len(slope)), slope + estimate.point
 
 
 def refine(problem: Problem, start: Estimate, iterations: int) -> Estimate:
     """Take Gauss-Newton steps until they no longer pay, each the best of several lengths."""
-    estimate, space = start, problem.space
+    estimate, space = start, start.space
     for _ in range(iterations):
-        noise = problem.noise(space.values(estimate.point))
+        noise = problem.noise(estimate.values)
         precision, slope = problem.normal_equations(estimate, noise)
         steps = np.array(
             [
@@ -189,7 +201,7 @@ def refine(problem: Problem, start: Estimate, iterations: int) -> Estimate:
         neighbours = np.vstack([points + share * nudges for share in (-1, -0.3, 0.3, 1)])
         costs = problem.costs(space.values(neighbours), noise).sum(axis=0)
         costs = costs.reshape(-1, len(points)).mean(axis=0) + (points**2).sum(axis=1)
-        estimate = Estimate(points[costs.argmin()], precision)
+        estimate = Estimate(space, points[costs.argmin()], precision)
         if costs.min() > (1 - _SETTLED) * costs[0]:
             break
     return estimate

@@ -29,20 +29,20 @@ def information(problem: Problem, estimate: Estimate) -> Floats:
     """Return the precision that the data add to the prior's, about the estimate."""
     probes = Probes.around(estimate, _MAX_PROBE)
 
-    def blocks(target: Target, predicted: Prediction) -> tuple[Prediction, Floats]:
+    def blocks(target: Target, predicted: Prediction) -> tuple[Prediction, Prediction]:
         # Means over blocks leave out the chatter in the gears' play, which no model can time.
         width = max(1, round(_BLOCK_S / target.period_s))
         count = len(predicted) // width
 
-        def means[Array: Prediction](values: Array) -> Array:
+        def means(values: Prediction) -> Prediction:
             return values[: count * width].reshape(count, width, *values.shape[1:]).mean(axis=1)
 
         return means(predicted), means(target.readings)
 
-    pairs = problem.each(problem.space.values(probes.points), blocks)
+    pairs = problem.each(estimate.space.values(probes.points), blocks)
     predicted, readings = map(np.concatenate, zip(*pairs, strict=True))
     block_s = np.mean([max(_BLOCK_S, target.period_s) for target in problem.targets])
-    moments = np.zeros((problem.space.size + 1,) * 2)
+    moments = np.zeros((estimate.space.size + 1,) * 2)
     for channel, used in enumerate(~np.isnan(readings.T)):
         if used.any():
             columns, roughness = probes.compare(predicted[used, channel], readings[used, channel])

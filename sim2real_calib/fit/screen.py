@@ -57,7 +57,7 @@ def _correlation(motion: Motion, joint: int) -> float:
     readings = motion.readings_at(motion.time_s)[:, joint]
     lagged = [motion.commands_at(motion.time_s - lag_s)[:, joint] for lag_s in _LAGS_S]
     with np.errstate(invalid="ignore"):
-        return float(np.nanmax(np.corrcoef([readings, *lagged])[0, 1:]))
+        return float(np.nanmax(np.asarray(np.corrcoef([readings, *lagged]))[0, 1:]))
 
 
 def _same(one: Motion, other: Motion) -> bool:

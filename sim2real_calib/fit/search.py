@@ -9,6 +9,7 @@ from sim2real_calib.arrays import Floats
 _POPULATION = 64
 _ELITE = 10
 _GENERATIONS = 4
+_WORTHWHILE = 1.05
 
 
 def search(cost: Callable[[Floats], Floats], axes: Floats, random: np.random.Generator) -> Floats:
@@ -20,4 +21,9 @@ def search(cost: Callable[[Floats], Floats], axes: Floats, random: np.random.Gen
         samples[:2] = best, mean
         elite = samples[np.argsort(cost(samples @ axes))[:_ELITE]]
         best, mean, spread = elite[0], elite.mean(axis=0), elite.std(axis=0)
+    # A limit that the motion never reaches can end up anywhere, and no gradient would bring it back.
+    for axis in range(len(axes)):
+        pair = np.array([best, best * (np.arange(len(axes)) != axis)])
+        found, central = cost(pair @ axes)
+        best = pair[int(central < _WORTHWHILE * found)]
     return np.asarray(best @ axes)

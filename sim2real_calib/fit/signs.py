@@ -29,7 +29,7 @@ _PAYLOAD_KG = 0.05
 _BIAS_RAD = 0.001
 _MODEL_ERROR_RAD = 0.001
 _PRIOR_LOG_ODDS = 2.5
-"""Against each reversed joint: LeRobot's signs are the model's unless a servo is mounted otherwise."""
+"""Against each reversed joint: LeRobot's signs are the model's on an arm built as shown."""
 _DECISIVE_LOG_ODDS = 4.6
 _STIFFNESSES_NM_RAD = np.geomspace(2, 45, 12)
 

@@ -127,7 +127,7 @@ def most_informative(windows: Sequence[Window], budget_s: float) -> list[Window]
     if duration_s(windows) <= budget_s:
         return list(windows)
     visits = np.array([_visits_s(window) for window in windows])
-    seen, chosen, spent_s = np.full(visits.shape[1], 0.2), [], 0.0
+    seen, chosen, spent_s = np.full(visits.shape[1], 0.2), list[int](), 0.0
     while spent_s < budget_s:
         gains = np.log1p(visits / seen).sum(axis=1)
         gains[chosen] = -1
@@ -144,7 +144,7 @@ def _visits_s(window: Window, step_s: float = 0.1) -> Floats:
     at_speed = np.digitize(speeds, _SPEED_BINS_RAD_S)
     at_angle = np.where(np.abs(speeds) > 0.02, np.digitize(angles[1:], _ANGLE_BINS_RAD), -1)
     bins = np.arange(len(_SPEED_BINS_RAD_S) + 1)
-    return step_s * (np.hstack([at_speed, at_angle])[..., None] == bins).sum(axis=0).ravel()
+    return np.ravel(step_s * (np.hstack([at_speed, at_angle])[..., None] == bins).sum(axis=0))
 
 
 def _spans(recording: Recording) -> list[tuple[Span, bool]]:

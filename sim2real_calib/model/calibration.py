@@ -30,6 +30,12 @@ class Calibration:
     def offsets_rad(self) -> Floats:
         return self.values["offset"]
 
+    @property
+    def goal_bias_rad(self) -> Floats:
+        """In the model's frame, a servo's goal is ``goal_scale`` × the command, plus this."""
+        shift_rad = self.offsets_rad * (1 - self.values["goal_scale"])
+        return self.signs * self.values["goal_bias"] + shift_rad
+
     @classmethod
     def load(cls, folder: str | Path) -> Self:
         path = Path(folder) / MANIFEST_NAME

@@ -13,23 +13,24 @@ import numpy as np
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
 from sim2real_calib.model.base import BaseModel
+from sim2real_calib.model.calibration import Calibration
+from sim2real_calib.model.priors import MOTOR_LAG_S
 
-MOTOR_LAG_S = 0.01
-"""Any shorter, and MuJoCo's limit on the torque's rate would depend much on the timestep."""
+_RATE_SHARE = -math.expm1(-0.004 / MOTOR_LAG_S) * MOTOR_LAG_S / 0.004
+"""MuJoCo reaches this share of a rate limit at a step of 4 ms, and more at shorter ones. Too much
+does little harm, while a joint with too little loses fast motion altogether."""
 
 _SHORTEST_STEP_S = 0.0005
 _POSITION_INPUT = 1
 _LINEAR = 1
 
 
-def build_spec(base: BaseModel, values: Mapping[str, Floats], limits_rad: Floats) -> mujoco.MjSpec:
-    """Return the base model with these values, and with these joint limits in its own frame."""
-    spec = base.spec.copy()
-    _add_payload(spec, base, values["payload"].item())
-    step_s = spec.option.timestep
-    rate_share = -math.expm1(-step_s / MOTOR_LAG_S) * MOTOR_LAG_S / step_s
+def build_spec(base: BaseModel, drop_in: Calibration, limits_rad: Floats) -> mujoco.MjSpec:
+    """Return the base model with the drop-in's values, and these joint limits in its own frame."""
+    spec, values = base.spec.copy(), drop_in.values | {"goal_bias": drop_in.goal_bias_rad}
+    _add_payload(spec, base, values.pop("payload").item())
     for index, (name, actuator) in enumerate(zip(JOINTS, spec.actuators, strict=True)):
-        own = {key: np.broadcast_to(value, len(JOINTS))[index] for key, value in values.items()}
+        own = {key: float(value[index]) for key, value in values.items()}
         joint = spec.joint(name)
         joint.range = np.degrees(limits_rad[index]) if spec.compiler.degree else limits_rad[index]
         joint.damping = own["damping"], own["drag"], 0
@@ -37,32 +38,32 @@ def build_spec(base: BaseModel, values: Mapping[str, Floats], limits_rad: Floats
         # MuJoCo's friction creeps by default. It raises this time constant to two steps.
         joint.solimp_friction[:2] = 0.9999
         joint.solref_friction = 2 * _SHORTEST_STEP_S, 1
-
-        # With a motor constant of 1, amperes are newton metres and all damping is back-EMF.
-        resistance = 1 / own["motor_damping"]
-        actuator.gainprm[:] = actuator.biasprm[:] = actuator.dynprm[:] = 0
-        actuator.set_to_dcmotor(
-            motorconst=(1, 1),
-            resistance=resistance,
-            saturation=(own["torque_limit"], 0, own["torque_rate"] / rate_share),
-            inductance=(0, MOTOR_LAG_S),
-            controller=(
-                own["stiffness"],
-                0,
-                1 / resistance,
-                0,
-                0,
-                own["torque_limit"] * resistance,
-            ),
-            ctrlspec=_POSITION_INPUT,
-        )
-        actuator.gear[0], actuator.armature, actuator.damping = 1, 0, (0, 0, 0)
-        actuator.inheritrange, actuator.ctrlrange = 0, limits_rad[index]
-        actuator.delay, actuator.interp = own["delay"], _LINEAR
-        actuator.nsample = math.ceil(own["delay"] / _SHORTEST_STEP_S) + 2
+        _set_motor(actuator, own)
+        actuator.inheritrange = 0
+        actuator.ctrlrange = (limits_rad[index] - own["goal_bias"]) / own["goal_scale"]
     for key in spec.keys:
         key.act = []
     return spec
+
+
+def _set_motor(actuator: mujoco.MjsActuator, own: Mapping[str, float]) -> None:
+    """With a motor constant of 1, amperes are newton metres, and the motor's damping is back-EMF."""
+    scale = own["goal_scale"]  # A gear gives the goal this scale, and the gains make up for it.
+    damping, limit_nm = own["motor_damping"] * scale**2, own["torque_limit"] * scale
+    actuator.gainprm[:] = actuator.biasprm[:] = actuator.dynprm[:] = 0
+    actuator.set_to_dcmotor(
+        motorconst=(1, 1),
+        resistance=1 / damping,
+        saturation=(limit_nm, 0, own["torque_rate"] * scale / _RATE_SHARE),
+        inductance=(0, MOTOR_LAG_S),
+        # Cogging without poles is a constant torque, which shifts the goal.
+        cogging=(own["stiffness"] * own["goal_bias"] * scale, 0, math.pi / 2),
+        controller=(own["stiffness"] * scale**2, 0, damping, 0, 0, limit_nm / damping),
+        ctrlspec=_POSITION_INPUT,
+    )
+    actuator.gear[0], actuator.armature, actuator.damping = 1 / scale, 0, (0, 0, 0)
+    actuator.delay, actuator.interp = own["delay"], _LINEAR
+    actuator.nsample = math.ceil(own["delay"] / _SHORTEST_STEP_S) + 2
 
 
 def _add_payload(spec: mujoco.MjSpec, base: BaseModel, payload_kg: float) -> None:

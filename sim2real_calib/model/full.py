@@ -42,13 +42,10 @@ class Servos:
         if step_s > MAX_STEP_S:
             raise InputError(f"the servos need a timestep of {MAX_STEP_S} s or less, not {step_s}")
         addresses = np.array([_take_over(model, prefix + joint) for joint in JOINTS])
-        # The law runs in the model's frame, and is symmetric but for this.
-        values = calibration.values | {
-            "goal_bias": calibration.signs * calibration.values["goal_bias"]
-        }
+        values = calibration.values | {"goal_bias": calibration.goal_bias_rad}
         table = np.zeros(1, servo.SERVO)
         servo.configure(table, {name: np.resize(v, WIDTH) for name, v in values.items()}, step_s)
-        delay_steps = values["delay"] / step_s
+        delay_steps = servo.delay_steps(values["delay"], step_s)
         goals_rad = np.zeros((math.ceil(delay_steps.max()) + 2, len(JOINTS)))
         self._model, self._data = model, data
         self._arguments = (table, goals_rad, delay_steps, addresses, step_s)
@@ -56,11 +53,11 @@ class Servos:
         self._count, self._time_s = 0, -math.inf
 
     def reset(self) -> None:
-        """Start again from rest. Setting ``data.time`` back, as ``mj_resetData`` does, is enough."""
+        """Start again from rest. This also happens whenever ``data.time`` goes back."""
         self._count = 0
 
     def apply(self) -> None:
-        """Set the joints' torques. Call this once before each ``mj_step``, if not using ``step``."""
+        """Set the joints' torques. Without ``step``, call this before each ``mj_step``."""
         time_s = self._data.time
         if self._count == 0 or time_s <= self._time_s:
             self._count = 0
@@ -83,6 +80,7 @@ def _take_over(model: mujoco.MjModel, name: str) -> tuple[int, int, int]:
         raise InputError(f"the model needs a joint '{name}' with one actuator. Is there a prefix?")
     actuator, dof = actuators.item(), model.jnt_dofadr[joint]
     model.actuator_forcelimited[actuator], model.actuator_forcerange[actuator] = True, 0
+    model.actuator_biasprm[actuator] = 0
     model.dof_armature[dof] = servo.SHAFT_INERTIA_KGM2
     model.dof_damping[dof] = model.dof_dampingpoly[dof] = model.dof_frictionloss[dof] = 0
     mujoco.mj_setConst(model, mujoco.MjData(model))

@@ -6,7 +6,8 @@ only inside compiled code.
 """
 
 # mypy: allow-untyped-defs, allow-untyped-calls, allow-untyped-decorators, allow-subclassing-any
-# ruff: noqa: ANN001, ANN202, ARG001
+# mypy: disable-error-code="assignment, override"
+# ruff: noqa: ANN001, ANN202, ARG001, ARG005
 
 import operator
 from collections.abc import Callable, Sequence
@@ -59,7 +60,7 @@ def _broadcast(context, builder, source, target, value):
     return builder.shuffle_vector(first, first, ir.VectorType(index, WIDTH)(None))
 
 
-def _define(function: object, count: int, emit: Callable[..., ir.Value]) -> None:
+def _define(function: Callable[..., Any], count: int, emit: Callable[..., ir.Value]) -> None:
     """Make ``function`` accept ``Lanes``, with plain numbers as its other operands."""
 
     def result(*kinds: types.Type) -> types.Type | None:

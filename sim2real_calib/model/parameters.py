@@ -28,6 +28,7 @@ class Parameter:
         high: The upper bound.
         spread: The standard deviation of what all joints share.
         own_spread: That of each joint's difference from the others. None if they share one value.
+        follows: An earlier parameter to which this one is proportional, but for its own spreads.
     """
 
     name: str
@@ -37,18 +38,23 @@ class Parameter:
     high: float
     spread: float
     own_spread: ArrayLike | None = None
+    follows: str | None = None
 
     @property
     def covariance(self) -> Floats:
         own = np.atleast_1d(0.0 if self.own_spread is None else self.own_spread)
-        return np.diag(np.square(own)) + self.spread**2
+        return np.asarray(np.diag(np.square(own)) + self.spread**2)
+
+    @property
+    def free(self) -> bool:
+        return bool(self.covariance.any())
 
     def fixed(self, value: ArrayLike) -> Self:
         own = None if self.own_spread is None else np.zeros(np.shape(self.own_spread))
-        return replace(self, median=value, spread=0.0, own_spread=own)
+        return replace(self, median=value, spread=0.0, own_spread=own, follows=None)
 
     def to_value(self, coordinate: Floats) -> Floats:
-        return self.low + (self.high - self.low) * (1 + np.tanh(coordinate / 2)) / 2
+        return np.asarray(self.low + (self.high - self.low) * (1 + np.tanh(coordinate / 2)) / 2)
 
     def to_coordinate(self, value: ArrayLike) -> Floats:
         share = np.clip((np.asarray(value) - self.low) / (self.high - self.low), 1e-9, 1 - 1e-9)
@@ -63,13 +69,16 @@ class Space:
         roots = {name: _root(parameter.covariance) for name, parameter in self.parameters.items()}
         self.size = sum(root.shape[1] for root in roots.values())
         self._centres = {name: p.to_coordinate(p.median) for name, p in self.parameters.items()}
-        self.axes: dict[str, Floats] = {}
-        """How each parameter's coordinates change with the point."""
+        self._own_axes: dict[str, Floats] = {}
         start = 0
         for name, root in roots.items():
             end = start + root.shape[1]
-            self.axes[name] = np.pad(root, ((0, 0), (start, self.size - end)))
-            start = end
+            self._own_axes[name], start = np.pad(root, ((0, 0), (start, self.size - end))), end
+        self.axes = {
+            name: self._own_axes[name] + self._own_axes.get(parameter.follows or "", 0)
+            for name, parameter in self.parameters.items()
+        }
+        """How each parameter's coordinates change with the point."""
 
     def values(self, points: Floats) -> Values:
         """Return the values at one point, or at each row of ``points``."""
@@ -78,18 +87,22 @@ class Space:
             for name, parameter in self.parameters.items()
         }
 
+    @property
+    def medians(self) -> Values:
+        return self.values(np.zeros(self.size))
+
     def shared_axis(self, name: str) -> Floats:
         """Return the unit step that moves this parameter alike for all joints."""
-        axis = np.linalg.pinv(self.axes[name]).sum(axis=1)
+        axis = np.linalg.pinv(self._own_axes[name]).sum(axis=1)
         return np.asarray(axis / np.linalg.norm(axis))
 
     def point(self, values: Mapping[str, Floats]) -> Floats:
         """Return the point nearest to ``values``. Parameters not named are at their medians."""
         point = np.zeros(self.size)
-        for name in self.parameters:
+        for name, parameter in self.parameters.items():
             if name in values:
-                shift = self.parameters[name].to_coordinate(values[name]) - self._centres[name]
-                point += np.linalg.pinv(self.axes[name]) @ shift
+                shift = parameter.to_coordinate(values[name]) - self._centres[name]
+                point += np.linalg.pinv(self._own_axes[name]) @ (shift - self.axes[name] @ point)
         return point
 
 

@@ -15,6 +15,10 @@ FACTORY_ACCELERATION_RAD_S2 = 50 * ACCELERATION_UNIT_RAD_S2
 NO_PROFILE_RAD_S2 = 3000.0
 """So high that the target reaches its top speed within one step."""
 
+MOTOR_LAG_S = 0.01
+"""The drop-in's. Any shorter, and its limit on the torque's rate would depend on the timestep."""
+
+_INHERITED = ("offset", "payload", "goal_scale", "goal_bias")
 _GRIPPER_DUTY = 0.5
 _MAX_DUTY = 0.97
 _STALL_NM_V = (
@@ -30,17 +34,20 @@ def _each(spread: float, gripper: float | None = None) -> list[float]:
 
 FULL = (
     Parameter("offset", "rad", 0.0, -2, 2, 0.0, [0, 0.15, 0.15, 0.15, 0, 0]),
-    Parameter("delay", "s", 0.01, 0, 0.3, 0.9, _each(0.25)),
+    # A log whose joints are read after their row is stamped has a negative delay.
+    Parameter("delay", "s", 0.005, -0.006, 0.3, 0.9, _each(0.2)),
     Parameter("stiffness", "N·m/rad", 12, 0, 100, 0.6, _each(0.1, 0.3)),
     Parameter("damping", "N·m·s/rad", 0.7, 0, 10, 0.4, _each(0.12, 0.3)),
     Parameter("friction", "N·m", 0.12, 0, 5, 0.6, _each(0.4)),
     Parameter("armature", "kg·m²", 0.024, 0.007, 0.3, 0.5, _each(0.2)),
-    Parameter("torque_limit", "N·m", [4, 4, 4, 4, 4, 2], 0, 30, 0.5, _each(0.12, 0.4)),
+    # Their ratio is the free speed, which varies far less than either.
+    Parameter("torque_limit", "N·m", [4.3] * 5 + [2.2], 0, 70, 0.2, _each(0.06, 0.3), "damping"),
     Parameter("backlash", "rad", 0.008, 0, 0.1, 0.7, _each(0.5, 1.0)),
+    Parameter("goal_scale", "1", 1.0, 0, 2, 0.0, _each(0.15)),
+    Parameter("goal_bias", "rad", 0.0, -0.5, 0.5, 0.0, _each(0.15)),
     Parameter("payload", "kg", 0.0, -0.04, 1.0, 0.7),
     Parameter("acceleration", "rad/s²", LEROBOT_ACCELERATION_RAD_S2, 0, 5000, 0.3),
-    Parameter("top_speed", "rad/s", 5.2, 0, 100, 0.5),
-    Parameter("goal_bias", "rad", 0.0, -0.01, 0.01, 0.2),
+    Parameter("top_speed", "rad/s", 5.2, 0, 100, 0.07),
     Parameter("dead_zone", "rad", RAD_PER_TICK, 0, 0.03, 0.7),
     Parameter("startup", "rad", 4 * RAD_PER_TICK, 0, 0.05, 0.7),
     Parameter("derivative_time", "s", 0.02, 0, 0.1, 0.8),
@@ -62,6 +69,7 @@ def full_priors(registers: Registers, supply_v: float | None) -> dict[str, Param
     priors = {parameter.name: parameter for parameter in FULL}
     if not registers or not supply_v:
         return priors
+    priors = faithful(priors, rounded=False)
 
     def column(name: str) -> Floats:
         return np.array([registers[joint][name] for joint in JOINTS], dtype=float)
@@ -93,8 +101,22 @@ def full_priors(registers: Registers, supply_v: float | None) -> dict[str, Param
         ("acceleration", acceleration * ACCELERATION_UNIT_RAD_S2 or NO_PROFILE_RAD_S2, 0.1),
     ):
         prior = priors[name]
-        priors[name] = replace(prior, median=np.minimum(median, 0.9 * prior.high), spread=spread)
+        priors[name] = replace(
+            prior, median=np.minimum(median, 0.9 * prior.high), spread=spread, follows=None
+        )
     return priors
+
+
+def faithful(priors: Mapping[str, Parameter], rounded: bool) -> dict[str, Parameter]:
+    """Return the priors for logs whose commands are the goals, or those before being ``rounded``.
+
+    LeRobot truncates a command to a tick, about a zero that may lie between two.
+    """
+    tick = 4 * RAD_PER_TICK  # In the bias's coordinate.
+    bias = replace(
+        priors["goal_bias"], spread=tick / 2, own_spread=_each(tick / (1.5 if rounded else 10))
+    )
+    return {**priors, "goal_scale": priors["goal_scale"].fixed(1.0), "goal_bias": bias}
 
 
 def drop_in_priors(full: Values) -> list[Parameter]:
@@ -103,13 +125,13 @@ def drop_in_priors(full: Values) -> list[Parameter]:
     damping = full["damping"] * (1 + full["load_friction"])
     drag = np.maximum(stiffness / (2 * acceleration), 0.03)
     rate = np.minimum(0.7 * damping * acceleration, 300)
-    stall_nm = stall_torque_nm(full)
     return [
-        *(prior.fixed(full[prior.name]) for prior in FULL if prior.name in ("offset", "payload")),
-        Parameter("delay", "s", full["delay"], 0, 0.3, 0.8, _each(0.4)),
+        *(prior.fixed(full[prior.name]) for prior in FULL if prior.name in _INHERITED),
+        Parameter("motor_lag", "s", MOTOR_LAG_S, 0, 1, 0.0, _each(0.0)),
+        Parameter("delay", "s", full["delay"] + 0.007, 0, 0.3, 0.8, _each(0.4)),
         Parameter("stiffness", "N·m/rad", stiffness, 0, 150, 0.3, _each(0.15)),
         Parameter("motor_damping", "N·m·s/rad", 0.6 * damping.clip(max=3), 0, 4, 0.6, _each(0.3)),
-        Parameter("torque_limit", "N·m", stall_nm, 0, 30, 0.1, _each(0.05)),
+        Parameter("torque_limit", "N·m", full["torque_limit"], 0, 70, 0.2, _each(0.1)),
         Parameter("torque_rate", "N·m/s", rate, 0, 1000, 0.8, _each(0.3)),
         Parameter("damping", "N·m·s/rad", 0.3 * damping, 0, 10, 0.8, _each(0.4)),
         Parameter("drag", "N·m·s²/rad²", drag, 0, 20, 0.8, _each(0.4)),
@@ -119,7 +141,7 @@ def drop_in_priors(full: Values) -> list[Parameter]:
 
 
 def stall_torque_nm(full: Values) -> Floats:
-    """Return what each joint can push with, less its gears' friction, with LeRobot's gripper cap."""
+    """Return what each joint can push with through its gears, with LeRobot's gripper cap."""
     limit_nm = full["torque_limit"].copy()
     limit_nm[-1] = min(limit_nm[-1], np.median(limit_nm[:-1]) * _GRIPPER_DUTY / _MAX_DUTY)
     return limit_nm * (1 - full["drive_friction"]) / (1 + full["load_friction"])

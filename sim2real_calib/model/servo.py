@@ -23,8 +23,18 @@ from sim2real_calib.model.lanes import (
 SHAFT_INERTIA_KGM2 = 0.003
 """The part of the armature that stays on the link. It keeps the gear's spring stable to 5 ms."""
 
+LEAD_STEPS = 1.5
+
 _SETTINGS = (
-    *("acceleration", "top_speed", "goal_bias", "dead_zone", "stiffness", "derivative_time"),
+    *(
+        "acceleration",
+        "top_speed",
+        "goal_scale",
+        "goal_bias",
+        "dead_zone",
+        "stiffness",
+        "derivative_time",
+    ),
     *("derivative_filter", "startup", "torque_limit", "armature", "damping", "friction"),
     *("drive_friction", "load_friction", "breakaway", "breakaway_speed", "backlash"),
     *("gear_stiffness", "gear_damping", "play_damping", "bearing_friction"),
@@ -44,8 +54,19 @@ def configure(servos: Table, values: Mapping[str, Floats], step_s: float) -> Non
     for name in _SETTINGS:
         servos[name] = values[name]
     servos["armature"] -= SHAFT_INERTIA_KGM2
-    servos["filter_gain"] = 1 / (servos["derivative_filter"] + step_s)
-    servos["mobility"] = 1 / (servos["armature"] + step_s * servos["damping"])
+    servos["filter_gain"] = 1 / (servos["derivative_filter"] + step_s / 2)
+    # Half of the damping acts on the old speed and half on the new, so the step adds no inertia.
+    servos["mobility"] = 1 / (servos["armature"] + servos["damping"] * step_s / 2)
+    servos["armature"] -= servos["damping"] * step_s / 2
+
+
+def delay_steps(delay_s: Floats, step_s: float) -> Floats:
+    """Return how many steps to hold a command back.
+
+    The law acts on a goal at once, and so leads the real servo by a share of its step. Adding that
+    back keeps ``delay`` physical, and the model's lag the same at any timestep.
+    """
+    return np.maximum(delay_s / step_s + LEAD_STEPS, 0)
 
 
 @njit(inline="always")
@@ -54,10 +75,17 @@ def clip(value: Lanes, limit: Lanes) -> Lanes:
 
 
 @njit(inline="always")
+def receive(servo: LaneRecord, command_rad: Lanes) -> None:
+    """Set the goal that a driver's rounding and unit conversion make of a logged command."""
+    servo.goal = servo.goal_scale * command_rad + servo.goal_bias
+
+
+@njit(inline="always")
 def settle(servo: LaneRecord, load_nm: Lanes) -> None:
     """Put the servo at rest at its ``angle``, with its gears carrying the load."""
     # A goal farther away than friction and gravity explain has only just been sent.
-    servo.smooth_error = clip(servo.goal - servo.angle, _MAX_REST_ERROR_RAD)
+    error = servo.goal - servo.angle
+    servo.smooth_error = 2 * clip(error, _MAX_REST_ERROR_RAD) - clip(error, 2 * _MAX_REST_ERROR_RAD)
     servo.target = servo.angle + servo.smooth_error
     servo.target_speed = servo.rotor_speed = servo.bearing = 0 * load_nm
     play = servo.backlash * clip(load_nm / servo.bearing_friction, 1) / 2
@@ -76,7 +104,7 @@ def step(servo: LaneRecord, step_s: float) -> None:
     servo.target += servo.target_speed * step_s
 
     # Its PD loop reads an encoder on the link's side of the gears.
-    error = servo.target + servo.goal_bias - servo.angle
+    error = servo.target - servo.angle
     error -= clip(error, servo.dead_zone)
     error_rate = (error - servo.smooth_error) * servo.filter_gain
     servo.smooth_error += error_rate * step_s
@@ -109,7 +137,7 @@ def drive_joints(
     count: int,
     servos: Table,
     goals_rad: Floats,
-    delay_steps: Floats,
+    delays: Floats,
     addresses: Ints,
     step_s: float,
     ctrl: Floats,
@@ -120,7 +148,7 @@ def drive_joints(
 ) -> None:
     """Run step ``count`` of one arm's servos on MuJoCo's arrays.
 
-    ``goals_rad`` is a ring of past commands. ``addresses`` has each joint's place in ``ctrl``,
+    ``goals_rad`` is a ring of past commands, and ``delays`` are in steps. ``addresses`` has each joint's place in ``ctrl``,
     ``qpos`` and ``qvel``.
     """
     lanes, size = servos[0], len(goals_rad)
@@ -129,15 +157,16 @@ def drive_joints(
             for row in range(size):
                 goals_rad[row, joint] = ctrl[control]
         goals_rad[count % size, joint] = ctrl[control]
-        whole = int(delay_steps[joint])
+        whole = int(delays[joint])
         newer = goals_rad[(count - whole) % size, joint]
         older = goals_rad[(count - whole - 1) % size, joint]
-        lanes["goal"][joint] = newer + (delay_steps[joint] - whole) * (older - newer)
+        lanes["goal"][joint] = newer + (delays[joint] - whole) * (older - newer)
         lanes["angle"][joint], lanes["speed"][joint] = qpos[position], qvel[dof]
         lanes["torque"][joint] = qfrc_bias[dof]
     servo = record(servos, 0)
+    receive(servo, servo.goal)
     if count == 0:
         settle(servo, servo.torque)
-    step(servo, np.float32(step_s))
+    step(servo, step_s)
     for joint, (_, _, dof) in enumerate(addresses):
         qfrc_applied[dof] = lanes["torque"][joint]

@@ -1,6 +1,5 @@
 """Compiled stand-ins for MuJoCo, which replay one motion for many parameter candidates at once."""
 
-import math
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats, Ints
 from sim2real_calib.logs.motion import Motion
-from sim2real_calib.model import drop_in, lanes, servo
+from sim2real_calib.model import lanes, servo
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.lanes import WIDTH, Table, larger, record, table_dtype
 from sim2real_calib.model.loads import Mounting, loads_along
@@ -28,14 +27,16 @@ _DROP_IN = (
     *("stiffness", "motor_damping", "torque_limit", "torque_rate"),
     *("damping", "drag", "friction", "armature"),
 )
-_LINK = table_dtype(("delay", "load", "load_change", "speed_change", "next_speed", *_DROP_IN))
-_MOTOR_GAIN = -math.expm1(-STEP_S / drop_in.MOTOR_LAG_S)
+_LINK = table_dtype(
+    ("delay", "load", "load_change", "speed_change", "next_speed", "motor_gain", *_DROP_IN)
+)
+_DROP_IN_LEAD_STEPS = 0.5  # MuJoCo samples a command at the start of a step, not as its mean.
 _VALUE = table_dtype(("value",))
 
 # numba only notices changes to the file that holds a cached function. A default argument is part
 # of the cache's key, so this one makes it notice changes to the code that is compiled into it.
 _INLINED = zlib.crc32(
-    b"".join(Path(str(module.__file__)).read_bytes() for module in (drop_in, lanes, servo))
+    b"".join(Path(str(module.__file__)).read_bytes() for module in (lanes, servo))
 )
 
 
@@ -98,10 +99,15 @@ class Candidates:
         )
         if self.full:
             servo.configure(self.servos, packed, STEP_S)
+            delay = servo.delay_steps(packed["delay"], STEP_S)
         else:
+            delay = packed["delay"] / STEP_S + _DROP_IN_LEAD_STEPS
             for name in _DROP_IN:
                 self.links[name] = packed[name]
-        self.links["delay"] = delay = packed["delay"] / STEP_S
+            self.links["motor_gain"] = -np.expm1(-STEP_S / packed["motor_lag"])
+            for name in ("goal_scale", "goal_bias"):
+                self.servos[name] = packed[name]
+        self.links["delay"] = delay
         self.delay_steps = np.dstack([delay.min(2), delay.max(2) + 2]).astype(np.int64)
         mountings = np.hstack([packed["offset"], packed["payload"][:, :1]])
         self.mountings = np.ascontiguousarray(mountings, np.float32)
@@ -109,7 +115,7 @@ class Candidates:
 
 def needs_compiling() -> bool:
     """Tell whether numba has yet to compile and store this module's loop."""
-    return not any(Path(_replay.stats.cache_path).glob("surrogate.*.nbi"))
+    return not any(Path(str(_replay.stats.cache_path)).glob("surrogate.*.nbi"))
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -131,15 +137,7 @@ def _replay(
     for block in range(blocks):
         servos, links, changes = all_servos[block], all_links[block], mounting_changes[block]
         _aim_loads(links, changes, loads, 0, 1)
-        for j in range(_COUNT):
-            joint, link = record(servos, j), record(links, j)
-            link.load = link.load_change
-            joint.goal = 0 * link.load + goals_rad[0, j]
-            if full:
-                servo.settle(joint, link.load)
-            else:
-                joint.torque = link.load
-
+        _start(full, servos, links, goals_rad)
         reading = 0
         for now in range(len(goals_rad)):
             knot = now // _KNOT_STEPS
@@ -150,7 +148,7 @@ def _replay(
                 goal = 0 * link.delay
                 for age in range(delay_steps[block, j, 0], delay_steps[block, j, 1]):
                     goal += larger(1 - abs(link.delay - age), 0) * goals_rad[max(now - age, 0), j]
-                joint.goal = goal
+                servo.receive(joint, goal)
             if full:
                 _step_full(servos, links, matrices, knot)
             else:
@@ -166,6 +164,16 @@ def _replay(
                     joint, out = record(servos, j), (reading * _COUNT + j) * blocks + block
                     record(angles, out).value = joint.angle - joint.speed * ago_s
                 reading += 1
+
+
+@njit(inline="always")
+def _start(full: bool, servos: Table, links: Table, goals_rad: Singles) -> None:
+    for j in range(_COUNT):
+        joint, link = record(servos, j), record(links, j)
+        joint.torque = link.load = link.load_change
+        servo.receive(joint, goals_rad[0, j])
+        if full:
+            servo.settle(joint, link.load)
 
 
 @njit(inline="always")
@@ -199,7 +207,7 @@ def _step_drop_in(servos: Table, links: Table, inertia: Singles, knot: int) -> N
         joint, link = record(servos, j), record(links, j)
         drive = clip(link.stiffness * (joint.goal - joint.angle), link.torque_limit)
         drive -= link.motor_damping * joint.speed
-        joint.torque += clip((drive - joint.torque) * _MOTOR_GAIN, link.torque_rate * STEP_S)
+        joint.torque += clip((drive - joint.torque) * link.motor_gain, link.torque_rate * STEP_S)
         mass = link.armature + inertia[knot, j, j]
         momentum = mass * joint.speed + (clip(joint.torque, link.torque_limit) - link.load) * STEP_S
         for k in range(_COUNT):
