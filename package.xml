@@ -22,7 +22,6 @@
   <!-- rosdep has no keys for lerobot, mcap, threadpoolctl or zstandard. setup.py lists them, and
        the versions of these that the code needs. -->
   <exec_depend>python3-jinja2</exec_depend>
-  <exec_depend>python3-matplotlib</exec_depend>
   <exec_depend>python3-mujoco-pip</exec_depend>
   <exec_depend>python3-numba</exec_depend>
   <exec_depend>python3-numpy</exec_depend>

@@ -32,7 +32,6 @@ setup(
     ],
     install_requires=[
         "jinja2>=3.1",
-        "matplotlib>=3.9",
         "mcap>=1.3",
         "mujoco>=4.2",
         "numba>=0.61",

@@ -1,12 +1,14 @@
 """What each mechanism of the full model is worth: ``python -m benchmarks.ablation``.
 
-Each row fits arm_a/fit without one mechanism. It is scored on the seventh of those logs that the
-fit holds out, on arm_a/earlier, and on arm_a/touching without its contacts. arm_a/check is not used.
+Each row is the mean error over three seeds, in degrees, of fits that lack one mechanism. arm_a is
+fitted on its ``fit`` logs, and arm_a/check is not used. arm_b is scored on its fastest run.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -32,37 +34,52 @@ _WITHOUT: Mapping[str, Mapping[str, float]] = {
     "breakaway": {"breakaway": 0},
     "backlash": {"backlash": 0},
     "damping and friction in the play": {"play_damping": 0, "bearing_friction": 1e-5},
+    "command scale and bias": {"goal_scale": 1, "goal_bias": 0},
     "offsets and payload": {"offset": 0, "payload": 0},
 }
 
 
 def main() -> None:
-    groups = [real_logs(f"arm_a/{folder}") for folder in ("fit", "earlier", "touching")]
-    recordings = [read_log(path) for group in groups for path in group]
-    windows = cut(recordings, [arm_motion(recording) for recording in recordings], len(groups[0]))
+    fit, earlier, touching = (real_logs(f"arm_a/{name}") for name in ("fit", "earlier", "touching"))
+    circle, *slower = real_logs("arm_b")
+    # Logs that only validate switch off the holding out of every seventh window.
+    others = [window for window in _windows(fit, earlier + touching) if window.held_out]
+    arm_a_logs = {"arm_a, held out": range(5), "arm_a/earlier": [5], "arm_a/touching": range(6, 11)}
     with threadpool_limits(1), ThreadPoolExecutor() as pool:
-        print("| Without | Held-out error, ° | Range over seeds |\n|---|---|---|")
-        for name, errors in _errors_deg(windows, pool).items():
-            print(f"| {name} | {np.mean(errors):.3f} | {min(errors):.3f}–{max(errors):.3f} |")
+        columns = {
+            **_errors_deg(_windows(fit, []) + others, arm_a_logs, pool),
+            **_errors_deg(_windows(slower, [circle]), {"arm_b/circle": [len(slower)]}, pool),
+        }
+    print(f"| Without | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
+    for name in _WITHOUT:
+        print(f"| {name} |", *(f"{np.mean(column[name]):.3f} |" for column in columns.values()))
 
 
-def _errors_deg(windows: list[Window], pool: Executor) -> dict[str, list[float]]:
-    held_out = [window for window in windows if window.held_out]
-    fitted = [window for window in windows if not window.held_out]
+def _windows(fitted: list[Path], scored: list[Path]) -> list[Window]:
+    recordings = [read_log(path) for path in fitted + scored]
+    return cut(recordings, [arm_motion(recording) for recording in recordings], len(fitted))
+
+
+def _errors_deg(
+    windows: list[Window], columns: Mapping[str, Container[int]], pool: Executor
+) -> dict[str, dict[str, list[float]]]:
+    """Return the errors by column, mechanism and seed. A column scores the logs that it lists."""
     base, signs = BaseModel.load(), np.ones(len(JOINTS))
     # One fit of everything settles the contacts and each log's profile for all rows.
     survey = Bench(base, pool, signs)
     fit_full(survey, full_priors({}, None), [replace(w, held_out=False) for w in windows], 0)
-    errors: dict[str, list[float]] = {name: [] for name in _WITHOUT}
-    for name, fixed in _WITHOUT.items():
+    errors = {column: {name: list[float]() for name in _WITHOUT} for column in columns}
+    for (name, fixed), seed in product(_WITHOUT.items(), _SEEDS):
         priors = full_priors({}, None)
         priors |= {key: priors[key].fixed(value) for key, value in fixed.items()}
+        fitted = [window for window in windows if not window.held_out]
+        values = fit_full(Bench(base, pool, signs), priors, fitted, seed).values
         bench = replace(survey, accelerations={}) if "acceleration" in fixed else survey
-        for seed in _SEEDS:
-            values = fit_full(Bench(base, pool, signs), priors, fitted, seed).values
-            bench.linearise(held_out, values)
-            residuals_rad = np.concatenate(bench.problem(held_out).residuals(values))
-            errors[name].append(arm_rms(np.degrees(residuals_rad)))
+        for column, logs in columns.items():
+            scored = [window for window in windows if window.held_out and window.log in logs]
+            bench.linearise(scored, values)
+            residuals_rad = np.concatenate(bench.problem(scored).residuals(values))
+            errors[column][name].append(arm_rms(np.degrees(residuals_rad)))
     return errors
 
 

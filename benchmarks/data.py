@@ -15,6 +15,9 @@ from sim2real_calib.model.replay import predict
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
+type Row = tuple[str, dict[str, str]]
+"""A title, and a cell for each model that has one."""
+
 
 def real_logs(folder: str) -> list[Path]:
     logs = sorted((SHARED / "recordings" / folder).glob("*.csv"))

@@ -15,6 +15,7 @@ _ONSET_NM = 0.3
 _ONSET_NOISES = 5.0
 _RELEASE_SHARE = 0.5
 _TIMING_S = 0.02
+_OUTRUN_RAD = 0.15
 _MARGIN_S = 0.3
 _STALL_RAD = np.radians(5.0)
 _STALL_S = 0.5
@@ -32,7 +33,10 @@ def find_contacts(
     # In fast motion, a small error in timing is a large one in angle.
     speeds_rad_s = np.abs(np.gradient([predicted_rad, goals_rad], axis=1)).max(0) / window.period_s
     onset_rad = (_ONSET_NM / stiffness_nm_rad).clip(min=max(_ONSET_RAD, _ONSET_NOISES * noise_rad))
-    excess = np.abs(pushed_rad) / (onset_rad + _TIMING_S * _average(speeds_rad_s, 2 * width))
+    # Commands that outrun the firmware's profile make its path chaotic.
+    outrun_rad = _average(np.abs(goals_rad - predicted_rad), 4 * width) - _OUTRUN_RAD
+    slack_rad = _TIMING_S * _average(speeds_rad_s, 2 * width) + outrun_rad.clip(min=0)
+    excess = np.abs(pushed_rad) / (onset_rad + slack_rad)
     excess[pushed_rad * astray_rad <= 0] = 0
     still = (
         np.abs(np.gradient(_average(measured_rad, width), axis=0)) < _STILL_RAD_S * window.period_s

@@ -22,8 +22,8 @@ SAMPLE_S = 120.0
 
 _SEARCH_S = 40.0
 _SEARCHED = ("delay", "stiffness", "damping", "friction", "armature", "torque_limit", "top_speed")
-_MISMATCH_NM = 0.3
-"""A smaller pull on a joint could be friction or a misjudged load."""
+_MISMATCH_NM, _MISMATCH_SCALE = 0.3, 0.03
+"""Any less could be friction or a misjudged load."""
 
 
 def fit_full(
@@ -52,7 +52,7 @@ def fit_full(
     bench.accelerations = profiles.exceptions(limit_rad_s2)
     values["acceleration"] = np.array([limit_rad_s2])
     priors["acceleration"] = replace(priors["acceleration"], median=limit_rad_s2)
-    if priors["goal_scale"].free and not _commands_mismatch(sample, values):
+    if priors["goal_scale"].free and not _commands_mismatch(bench, sample, values):
         priors = faithful(priors, rounded=True)
         del values["goal_bias"]
     estimate = estimate.moved(Space(priors.values()), values)
@@ -78,13 +78,15 @@ def _search(bench: Bench, space: Space, windows: Sequence[Window], seed: int) ->
     return search(cost, axes, np.random.default_rng(seed))
 
 
-def _commands_mismatch(windows: Sequence[Window], values: Values) -> bool:
+def _commands_mismatch(bench: Bench, windows: Sequence[Window], values: Values) -> bool:
     """Tell whether the logged commands clearly have another scale or zero than the readings."""
     commands_rad = np.concatenate([window.motion.commands for window in windows])
-    shifts_rad = (values["goal_scale"] - 1) * commands_rad + values["goal_bias"]
     read = ~np.isnan(np.concatenate([window.motion.readings for window in windows])).all(axis=0)
-    torques_nm = values["stiffness"] * np.sqrt(np.mean(shifts_rad**2, axis=0))
-    return bool(np.any(torques_nm[read] > _MISMATCH_NM))
+    stretch, noise_rad = values["goal_scale"] - 1, bench.problem(windows).noise(values)
+    shifts_rad = np.sqrt(np.mean((stretch * commands_rad + values["goal_bias"]) ** 2, axis=0))
+    shifted = values["stiffness"] * shifts_rad > _MISMATCH_NM
+    visible = np.abs(stretch) * commands_rad.std(axis=0) > 4 * noise_rad
+    return bool(np.any(read & (shifted | visible & (np.abs(stretch) > _MISMATCH_SCALE))))
 
 
 def _contacts(bench: Bench, windows: Sequence[Window], values: Values) -> list[Exclusion]:

@@ -29,7 +29,7 @@ _CLEARLY = 1.25
 
 @dataclass(frozen=True)
 class Profiles:
-    """Each log's cost under each of several limits. The first is the one that the arm should have."""
+    """Each log's cost under several limits. The first is the one that the arm should have."""
 
     limits_rad_s2: Floats
     costs: Mapping[int, Floats]
@@ -61,7 +61,7 @@ def usual_limits_rad_s2(space: Space) -> Floats:
 
 
 def sort_logs(bench: Bench, windows: Sequence[Window], estimate: Estimate) -> Profiles:
-    """Replay the logs under the estimate's limit and, if that is not fixed, under a range of others."""
+    """Replay the logs under the estimate's limit and, unless that is fixed, under others."""
     values, free = estimate.values, estimate.space.parameters["acceleration"].free
     others = [*_USUAL_RAD_S2, *_OTHER_RAD_S2] if free else []
     limits_rad_s2 = np.append(values["acceleration"], others)

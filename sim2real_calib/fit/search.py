@@ -21,7 +21,7 @@ def search(cost: Callable[[Floats], Floats], axes: Floats, random: np.random.Gen
         samples[:2] = best, mean
         elite = samples[np.argsort(cost(samples @ axes))[:_ELITE]]
         best, mean, spread = elite[0], elite.mean(axis=0), elite.std(axis=0)
-    # A limit that the motion never reaches can end up anywhere, and no gradient would bring it back.
+    # A limit that the motion never reaches can end up anywhere, with no gradient to bring it back.
     for axis in range(len(axes)):
         pair = np.array([best, best * (np.arange(len(axes)) != axis)])
         found, central = cost(pair @ axes)

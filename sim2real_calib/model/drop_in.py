@@ -47,7 +47,7 @@ def build_spec(base: BaseModel, drop_in: Calibration, limits_rad: Floats) -> muj
 
 
 def _set_motor(actuator: mujoco.MjsActuator, own: Mapping[str, float]) -> None:
-    """With a motor constant of 1, amperes are newton metres, and the motor's damping is back-EMF."""
+    """With a motor constant of 1, amperes are newton metres, and all its damping is back-EMF."""
     scale = own["goal_scale"]  # A gear gives the goal this scale, and the gains make up for it.
     damping, limit_nm = own["motor_damping"] * scale**2, own["torque_limit"] * scale
     actuator.gainprm[:] = actuator.biasprm[:] = actuator.dynprm[:] = 0

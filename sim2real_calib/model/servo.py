@@ -148,8 +148,8 @@ def drive_joints(
 ) -> None:
     """Run step ``count`` of one arm's servos on MuJoCo's arrays.
 
-    ``goals_rad`` is a ring of past commands, and ``delays`` are in steps. ``addresses`` has each joint's place in ``ctrl``,
-    ``qpos`` and ``qvel``.
+    ``goals_rad`` is a ring of past commands, and ``delays`` are in steps. ``addresses`` has each
+    joint's place in ``ctrl``, ``qpos`` and ``qvel``.
     """
     lanes, size = servos[0], len(goals_rad)
     for joint, (control, position, dof) in enumerate(addresses):

@@ -1,0 +1,72 @@
+import json
+import shutil
+
+import mujoco
+import numpy as np
+import pytest
+
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.calibrate import calibrate
+from sim2real_calib.errors import CalibError, InputError
+from sim2real_calib.export import folder
+from sim2real_calib.model.calibration import Calibration
+
+
+@pytest.fixture
+def short_log(virtual_motion, save_log):
+    return lambda name="log.csv": save_log(virtual_motion.between(0, 25), name)
+
+
+def test_the_manifest_has_the_documented_shape(calibrated):
+    manifest = json.loads((calibrated / "calibration.json").read_text())
+    assert (manifest["format"], tuple(manifest["joints"])) == (1, JOINTS)
+    for owner in (manifest, *manifest["joints"].values()):
+        for entry in owner["parameters"].values():
+            assert entry["low"] <= entry["value"] <= entry["high"]
+            assert entry["unit"]
+    known = [j["parameters"]["offset"]["identified"] for j in manifest["joints"].values()]
+    assert known == [False, True, True, True, False, False]
+
+
+def test_a_users_model_keeps_its_meshes_cameras_and_names(shared, tmp_path, short_log):
+    own = shutil.copytree(shared / "models/so101", tmp_path / "own")
+    path = own / "so101_new_calib.xml"
+    path.write_text(path.read_text().replace("<worldbody>", '<worldbody><camera name="a&amp;b"/>'))
+    before = mujoco.MjModel.from_xml_path(str(own / "scene.xml"))
+    calibrate([short_log()], tmp_path / "out", model=own / "scene.xml")
+    shutil.rmtree(own)
+
+    moved = (tmp_path / "out").rename(tmp_path / "moved")
+    after = mujoco.MjModel.from_xml_path(str(moved / "so101.xml"))
+    assert after.names == before.names
+    assert (after.nq, after.nu, after.ncam) == (6, 6, 1)
+    assert np.array_equal(after.mesh_vert, before.mesh_vert)
+    assert after.dof_frictionloss.min() > before.dof_frictionloss.max()
+
+
+def test_a_logs_name_stays_text_in_the_report(tmp_path, short_log):
+    calibrate([short_log("<img src=x onerror=alert(1)>.csv")], tmp_path / "out")
+    page = (tmp_path / "out/report.html").read_text()
+    assert "<img" not in page
+    assert "&lt;img src=x" in page
+
+
+def test_a_full_disk_leaves_no_half_written_output(tmp_path, short_log, monkeypatch):
+    def fail(_spec, path):
+        path.write_text("<muj")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(folder, "write_mjcf", fail)
+    with pytest.raises(CalibError, match="No space"):
+        calibrate([short_log()], tmp_path / "out")
+    assert not list((tmp_path / "out").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [('{"format": 2}', "Upgrade"), ('{"format": 1}', "lacks 'joints'"), ("{", "not a calibration")],
+)
+def test_an_unusable_manifest_is_named(tmp_path, text, cause):
+    (tmp_path / "calibration.json").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        Calibration.load(tmp_path)
