@@ -1,6 +1,5 @@
-"""The motions on offer, by name."""
+"""The motions on offer, by name. docs/excitation.md explains the choices."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,63 +9,91 @@ from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
 from sim2real_calib.excitation import signals
 from sim2real_calib.excitation.plan import Design, Piece
+from sim2real_calib.excitation.signals import Peaks
 from sim2real_calib.logs.recording import Role
 from sim2real_calib.safety.route import glide
 
+type Pitches = tuple[float, float, float]
+"""The angles of lift, elbow and wrist, in radians."""
+
 _AMPLITUDES_RAD = np.array([0.4, 0.25, 0.25, 0.35, 0.45, 0.4])
 _STEP_RAD = 0.2
-_ALONE_RAD_S2 = 36.0  # Just under the firmware's profile.
-_TOGETHER_RAD_S2 = 18.0
+_ALONE = [
+    Peaks(angle_rad, speed_rad_s, 36.0)  # Just under the firmware's profile.
+    for angle_rad, speed_rad_s in zip(_AMPLITUDES_RAD, (1.7, 1.6, 1.8, 2.0, 2.5, 1.8), strict=True)
+]
+_TOGETHER = [
+    Peaks(angle_rad, speed_rad_s, 18.0)
+    for angle_rad, speed_rad_s in zip(_AMPLITUDES_RAD, (1.2, 0.9, 1.1, 1.7, 2.0, 1.8), strict=True)
+]
+"""The inner joints' speeds add up at the tool tip, which must stay under 0.7 m/s."""
 _TRAVEL_RAD_S = 1.1
 _TONES_HZ = np.geomspace(0.35, 3.0, 3 * len(JOINTS)).reshape(3, -1).T
 """Three tones for each joint, which no other joint shares."""
+_BANDS_HZ = np.outer(0.87 ** np.array([2, 5, 3, 1, 4, 0]), (1.0, 3.0))
+"""Chirps that run together are never at one frequency."""
+_SLOW_TONES_HZ = _TONES_HZ / 6
 
 _ALTERNATE = np.array([1, -1, 1, -1, 1, -1])
 """Neighbours move against each other, which keeps the gripper's speed and the base's load low."""
 
 _PITCHING = slice(1, 4)
-_POSES_RAD = {
-    "reaching out": (0.4, -1.1, -0.15),
-    "upright": (-0.05, -1.15, -0.35),
-    "leaning back": (-0.85, -1.1, -0.6),
-    "drawn in": (-1.0, 0.35, 0.75),
+POSES_RAD: dict[str, Pitches] = {
+    "reaching out": (0.2, -1.15, -0.35),
+    "upright": (-0.7, -1.15, 0.95),
+    "hand raised": (-0.95, 0.15, -0.9),
+    "drawn in": (-0.95, -0.1, 0.9),
+    "elbow forwards": (-0.6, 0.3, -0.9),
 }
-"""Lift, elbow and wrist. Gravity, the only evidence of their offsets, pulls each both ways."""
+"""Gravity, the only evidence of offsets and payload, pulls each joint both ways along this tour."""
 _HELD_OUT_POSE_RAD = (-0.1, -0.7, 0.25)
 
 
-class _Script:
+class Script:
     """Collects pieces, each about the pose that the arm was last sent to."""
 
-    def __init__(self, home_rad: Floats, signs: Floats) -> None:
+    def __init__(self, home_rad: Floats, signs: Floats, seed: int = 0) -> None:
         self.pieces: list[Piece] = []
         self._home_rad = self._pose_rad = home_rad
         self._signs = signs
-        self._random = np.random.default_rng(0)
+        self._random = np.random.default_rng(seed)
 
-    def go(self, name: str, pitches_rad: Sequence[float] | None, role: Role = "fit") -> None:
-        """Move to these angles of lift, elbow and wrist, or home."""
-        pose_rad = self._home_rad.copy()
-        if pitches_rad is not None:
-            pose_rad[_PITCHING] = self._signs[_PITCHING] * pitches_rad
-        path_rad = glide([self._pose_rad, pose_rad], _TRAVEL_RAD_S, signals.STEP_S)
-        self.pieces.append(Piece(f"move: {name}", role, path_rad))
-        self._pose_rad = pose_rad
+    def go(self, name: str, pitches_rad: Pitches | None, role: Role = "fit") -> None:
+        """Move to these angles, or home."""
+        self.pieces.append(Piece(f"move: {name}", role, self._travel([pitches_rad])))
+
+    def sweep(self, name: str, stops_rad: Sequence[Pitches | None]) -> None:
+        """Move through these poses, while the joints that carry no weight drift to and fro."""
+        path_rad = self._travel(stops_rad)
+        drift_rad = self.multisines((len(path_rad) - 1) * signals.STEP_S, _SLOW_TONES_HZ)
+        drift_rad[:, _PITCHING] = 0
+        self.pieces.append(Piece(f"sweep: {name}", "fit", path_rad + self._signs * drift_rad))
 
     def add(self, name: str, motion_rad: Floats, role: Role = "fit") -> None:
         self.pieces.append(Piece(name, role, self._pose_rad + self._signs * motion_rad))
 
-    def multisines(self, duration_s: float, peak_rad_s2: float = _TOGETHER_RAD_S2) -> Floats:
+    def multisines(
+        self, duration_s: float, tones_hz: Floats = _TONES_HZ, peaks: Sequence[Peaks] = _TOGETHER
+    ) -> Floats:
         """Return a column for each joint, with phases that no earlier call had."""
-        phases = self._random.uniform(0, math.tau, _TONES_HZ.shape)
         return np.column_stack(
             [
-                signals.multisine(amplitude_rad, duration_s, tones_hz, phase, peak_rad_s2)
-                for amplitude_rad, tones_hz, phase in zip(
-                    _AMPLITUDES_RAD, _TONES_HZ, phases, strict=True
-                )
+                signals.multisine(own, duration_s, own_hz, self._random)
+                for own, own_hz in zip(peaks, tones_hz, strict=True)
             ]
         )
+
+    def warm_up(self) -> None:
+        """Begin small and slow, so that a blocked joint shows before anything is fast."""
+        reversals_rad = np.outer(signals.slow_reversals(1, 3.5), _ALTERNATE * _AMPLITUDES_RAD)
+        self.add("slow reversals: home", reversals_rad)
+
+    def wind_up(self) -> None:
+        """From home, measure repeatability, make motion to score on, and come home again."""
+        self.repeat(2.0)
+        self.go("held-out pose", _HELD_OUT_POSE_RAD, "held_out")
+        self.add("held out: multisine", self.multisines(5.0), "held_out")
+        self.go("home again", None, "held_out")
 
     def repeat(self, duration_s: float) -> None:
         # The pause lets the arm settle, so that both passes start alike.
@@ -74,36 +101,51 @@ class _Script:
         for count in (1, 2):
             self.add(f"repeat {count}", motion_rad, "repeat")
 
+    def _travel(self, stops_rad: Sequence[Pitches | None]) -> Floats:
+        poses_rad = [self._pose_rad]
+        for pitches_rad in stops_rad:
+            poses_rad.append(self._home_rad.copy())
+            if pitches_rad is not None:
+                poses_rad[-1][_PITCHING] = self._signs[_PITCHING] * pitches_rad
+        self._pose_rad = poses_rad[-1]
+        return glide(poses_rad, _TRAVEL_RAD_S, signals.STEP_S)
+
+
+def steps_together() -> Floats:
+    return np.outer(signals.growing_steps(_STEP_RAD, 0.33), 0.75 * _ALTERNATE)
+
+
+def chirps_together() -> Floats:
+    chirps_rad = [
+        signals.chirp(own, 2.5, band) for own, band in zip(_TOGETHER, _BANDS_HZ, strict=True)
+    ]
+    return np.asarray(_ALTERNATE * np.column_stack(chirps_rad))
+
 
 def _full(home_rad: Floats, signs: Floats) -> list[Piece]:
-    script = _Script(home_rad, signs)
-    # Small, slow motion comes first: a blocked joint then shows before anything is fast.
-    reversals_rad = np.outer(signals.slow_reversals(1, 3.5), _ALTERNATE * _AMPLITUDES_RAD)
-    script.add("slow reversals: home", reversals_rad)
+    script = Script(home_rad, signs)
+    script.warm_up()
+    # These are brief, because all joints together tell about six times as much in the same time.
     steps_rad = signals.growing_steps(_STEP_RAD, 0.33)
-    alone_rad = script.multisines(1.4, _ALONE_RAD_S2)
+    alone_rad = script.multisines(1.0, peaks=_ALONE)
     for index, (joint, axis) in enumerate(zip(JOINTS, np.eye(len(JOINTS)), strict=True)):
-        chirp_rad = signals.chirp(_AMPLITUDES_RAD[index], 2.2, (0.8, 3.5), _ALONE_RAD_S2)
+        chirp_rad = signals.chirp(_ALONE[index], 1.2, (1.2, 3.5))
         script.add(f"steps: {joint}", np.outer(steps_rad, axis))
         script.add(f"chirp: {joint}", np.outer(chirp_rad, axis))
         script.add(f"multisine: {joint}", alone_rad * axis)
-    script.add("steps: all joints", np.outer(steps_rad, 0.75 * _ALTERNATE))
-    chirp_rad = signals.chirp(_STEP_RAD, 2.5, (0.7, 3.0), _TOGETHER_RAD_S2)
-    script.add("chirp: all joints", np.outer(chirp_rad, _ALTERNATE))
-    for name, pitches_rad in _POSES_RAD.items():
+    script.add("steps: all joints", steps_together())
+    script.add("chirp: all joints", chirps_together())
+    for name, pitches_rad in POSES_RAD.items():
         script.go(name, pitches_rad)
-        script.add(f"slow reversals: {name}", reversals_rad)
-        script.add(f"multisine: {name}", script.multisines(2.5))
-    script.go("home", None)
-    script.repeat(2.0)
-    script.go("held-out pose", _HELD_OUT_POSE_RAD, "held_out")
-    script.add("held out: multisine", script.multisines(5.0), "held_out")
-    script.go("home again", None, "held_out")
+        script.add(f"multisine: {name}", script.multisines(3.0))
+    # Friction turns round on the way back and gravity does not, which tells them apart.
+    script.sweep("the same way back", [*list(POSES_RAD.values())[-2::-1], None])
+    script.wind_up()
     return script.pieces
 
 
 def _short(home_rad: Floats, signs: Floats) -> list[Piece]:
-    script = _Script(home_rad, signs)
+    script = Script(home_rad, signs)
     script.add("steps: all joints", np.outer(signals.growing_steps(0.15, 0.3), _ALTERNATE))
     script.repeat(1.2)
     script.add("held out: multisine", script.multisines(1.5), "held_out")

@@ -1,17 +1,31 @@
 """Test signals for one joint, in radians about a pose. Each starts and ends at zero."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from sim2real_calib.arrays import Floats
 
 STEP_S = 0.005
-MAX_SPEED_RAD_S = 2.5
-"""An unloaded servo on 5 V can still follow this."""
 
 _FADE_S = 0.3
+_PHASE_DRAWS = 16
 _STEP_LEVELS = (0.2, -0.2, 0.5, -0.5, 1, -1, 0)
+
+
+class Peaks(NamedTuple):
+    """What a smooth signal may reach. It grows until it meets the tightest of the three."""
+
+    angle_rad: float
+    speed_rad_s: float
+    acceleration_rad_s2: float
+
+    def fill(self, signal_rad: Floats) -> Floats:
+        return signal_rad * min(
+            peak * STEP_S**order / float(np.abs(np.diff(signal_rad, order)).max())
+            for order, peak in enumerate(self)
+        )
 
 
 def growing_steps(amplitude_rad: float, hold_s: float) -> Floats:
@@ -26,34 +40,28 @@ def slow_reversals(amplitude_rad: float, duration_s: float) -> Floats:
     return amplitude_rad * np.sin(math.tau * time_s / duration_s) * _fade(time_s)
 
 
-def chirp(
-    amplitude_rad: float, duration_s: float, band_hz: tuple[float, float], peak_rad_s2: float
-) -> Floats:
-    """Sweep the band, as widely as the amplitude, the speed and ``peak_rad_s2`` allow."""
+def chirp(peaks: Peaks, duration_s: float, band_hz: tuple[float, float]) -> Floats:
+    """Sweep the band, at each frequency as widely as the peaks allow."""
     time_s = _times(duration_s)
     omega = math.tau * np.geomspace(*band_hz, len(time_s))
-    size_rad = np.minimum(MAX_SPEED_RAD_S / omega, peak_rad_s2 / omega**2).clip(max=amplitude_rad)
-    signal_rad = size_rad * np.sin(np.cumsum(omega) * STEP_S) * _fade(time_s)
-    return _limited(signal_rad, amplitude_rad, peak_rad_s2)
+    size_rad = np.min([peak / omega**order for order, peak in enumerate(peaks)], axis=0)
+    return peaks.fill(size_rad * np.sin(np.cumsum(omega) * STEP_S) * _fade(time_s))
 
 
 def multisine(
-    amplitude_rad: float, duration_s: float, tones_hz: Floats, phases: Floats, peak_rad_s2: float
+    peaks: Peaks, duration_s: float, tones_hz: Floats, random: np.random.Generator
 ) -> Floats:
-    """Sum tones of equal speed, as strongly as the same three limits allow."""
+    """Sum tones of equal speed, with a low crest factor.
+
+    Of several draws of the phases, this is the one that has the most power within the peaks.
+    """
     time_s = _times(duration_s)
-    tones = np.sin(math.tau * np.outer(time_s, tones_hz) + phases) / tones_hz
-    signal_rad = tones.sum(axis=1) * _fade(time_s)
-    return _limited(signal_rad, amplitude_rad, peak_rad_s2)
-
-
-def _limited(signal_rad: Floats, amplitude_rad: float, peak_rad_s2: float) -> Floats:
-    """Scale a signal until it just meets the tightest limit."""
-    limits = (amplitude_rad, MAX_SPEED_RAD_S * STEP_S, peak_rad_s2 * STEP_S**2)
-    return signal_rad * min(
-        limit / float(np.abs(np.diff(signal_rad, order)).max())
-        for order, limit in enumerate(limits)
-    )
+    angles, fade = math.tau * np.outer(time_s, tones_hz), _fade(time_s)
+    draws_rad = [
+        peaks.fill(np.sin(angles + phases) @ (1 / tones_hz) * fade)
+        for phases in random.uniform(0, math.tau, (_PHASE_DRAWS, len(tones_hz)))
+    ]
+    return max(draws_rad, key=lambda draw_rad: float(np.diff(draw_rad).std()))
 
 
 def _times(duration_s: float) -> Floats:
