@@ -18,7 +18,7 @@ FORMAT = 1
 
 _QUARTER_RAD = math.pi / 2
 _SQUARE_ROLL_RAD = 0.0487  # At the model's zero, the gripper is rolled this far out of square.
-_SHUT_RAD = -0.1745
+_SHUT_RAD = -0.199  # The fingertips meet here, 1.4° beyond the limit of the makers' model.
 
 POSES_RAD = np.array(
     [
@@ -110,13 +110,17 @@ def contradictions(readings_rad: Floats) -> list[str]:
     """Name the joints that no sign and offset explain. Poses not yet read are rows of NaN."""
     residuals_rad = _solve(readings_rad).residuals_rad
     spreads_rad = np.fmax.reduce(residuals_rad) - np.fmin.reduce(residuals_rad)
-    problems = [
-        f"{joint} differs by {math.degrees(spread_rad):.0f}° from what the other poses imply"
+    problems = []
+    if apart := [
+        f"{joint} by {math.degrees(spread_rad):.0f}°"
         for joint, spread_rad in zip(JOINTS, spreads_rad, strict=True)
         if spread_rad > _MAX_DISAGREEMENT_RAD
-    ]
+    ]:
+        problems.append(f"the poses disagree on {', '.join(apart)}")
     if abs(_opening_rad(readings_rad)) < _MIN_OPENING_RAD:
-        problems.append(f"the gripper must be shut in pose 1 and wide open in {_OPEN_POSE + 1}")
+        problems.append(
+            f"the gripper must be shut in pose 1 and wide open in pose {_OPEN_POSE + 1}"
+        )
     return problems
 
 

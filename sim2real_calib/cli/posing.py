@@ -1,0 +1,115 @@
+"""The dialogue of ``align``. It only ever reads the bus."""
+
+import math
+import textwrap
+import time
+
+import numpy as np
+
+from sim2real_calib.arm.bus import Bus, BusError
+from sim2real_calib.arm.calibration import ArmCalibration
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arrays import Floats
+from sim2real_calib.errors import CalibError, InputError
+from sim2real_calib.export.poses import INSTRUCTIONS
+from sim2real_calib.fit.alignment import POSES_RAD, Alignment, contradictions
+from sim2real_calib.safety.preflight import stored_calibration
+
+_SAMPLES = 20
+_SAMPLE_PERIOD_S = 0.02
+_MAX_WOBBLE_RAD = math.radians(1)
+_ROLL_TRAVEL_RAD = math.radians(160)
+
+
+class _BadPoseError(CalibError):
+    """This attempt at a pose cannot be used."""
+
+
+def check_arm(bus: Bus, calibration: ArmCalibration) -> None:
+    """Refuse an arm that a hand would have to force, and another arm's calibration file."""
+    registers = bus.read_registers()
+    if powered := [joint for joint in JOINTS if registers[joint]["Torque_Enable"]]:
+        raise CalibError(
+            f"the torque is on in {', '.join(powered)}, and align never switches it. "
+            "Support the arm, and run `sim2real-calib release` on this port."
+        )
+    for joint, entry in zip(JOINTS, calibration.joints, strict=True):
+        stored = stored_calibration(registers[joint])
+        if (entry.homing_offset, entry.range_min, entry.range_max) != stored:
+            raise InputError(
+                f"the LeRobot calibration is not the one stored in {joint}. "
+                "Choose this arm's file, or run lerobot-calibrate."
+            )
+
+
+def take_poses(bus: Bus, calibration: ArmCalibration) -> Alignment:
+    """Ask for each pose until all of them are steady and agree."""
+    _say("The arm stays limp, so keep hold of it. Left and right are as seen from behind the base.")
+    readings_rad = np.full(POSES_RAD.shape, np.nan)
+    while (missing := np.isnan(readings_rad[:, 0])).any():
+        pose = _ask(int(missing.argmax()), [i for i, absent in enumerate(missing) if not absent])
+        if missing[pose]:
+            try:
+                readings_rad[pose] = _steady_rad(bus, calibration)
+                if problems := contradictions(readings_rad):
+                    raise _BadPoseError(f"{'; '.join(problems)}. Compare the arm with the picture.")
+                print("Taken.")
+                continue
+            except (_BadPoseError, BusError) as error:
+                _say(f"Not taken: {error}")
+        readings_rad[pose] = np.nan
+    return Alignment.from_readings(readings_rad, calibration)
+
+
+def print_alignment(alignment: Alignment) -> None:
+    print(f"\n{'':14}sign   offset (95%)")
+    rows = zip(JOINTS, alignment.signs, alignment.offsets_rad, alignment.sigmas_rad, strict=True)
+    for joint, sign, offset_rad, sigma_rad in rows:
+        offset_deg, margin_deg = math.degrees(offset_rad), math.degrees(1.96 * sigma_rad)
+        print(f"{joint:14}{sign:+4.0f}{offset_deg:+z8.1f}° ± {margin_deg:.1f}°")
+    if backwards := [j for j, sign in zip(JOINTS, alignment.signs, strict=True) if sign < 0]:
+        _say(
+            f"\nCounting backwards: {', '.join(backwards)}. That is unusual, and a mirrored pose "
+            "gives the same readings, so look at the pictures once more. If they match, record "
+            f"with --reversed {' '.join(backwards)}."
+        )
+    if abs(alignment.offsets_rad[JOINTS.index("wrist_roll")]) > math.pi - _ROLL_TRAVEL_RAD:
+        _say(
+            "\nThe seam of wrist_roll's encoder lies inside its travel, and the servo cannot cross "
+            "it. For the whole travel, run lerobot-calibrate with the moving jaw on top, then "
+            "align again."
+        )
+
+
+def _ask(pose: int, taken: list[int]) -> int:
+    """Return ``pose`` once it is set, or the pose that the user wants to take again."""
+    _say(f"\nPose {pose + 1} of {len(POSES_RAD)}. {INSTRUCTIONS[pose]}")
+    redo = {str(other + 1): other for other in taken}
+    hint = f" (or type {' or '.join(redo)} to redo that pose)" if redo else ""
+    answers = redo | {"": pose}
+    try:
+        while (answer := input(f"Hold it still and press Enter{hint}: ").strip()) not in answers:
+            pass
+    except EOFError:
+        print()
+        raise InputError("align needs a person at the terminal. Nothing was saved.") from None
+    return answers[answer]
+
+
+def _steady_rad(bus: Bus, calibration: ArmCalibration) -> Floats:
+    ticks = []
+    for _ in range(_SAMPLES):
+        ticks.append(bus.read_feedback().position_ticks)
+        time.sleep(_SAMPLE_PERIOD_S)
+    angles_rad = np.unwrap(calibration.to_rad(np.array(ticks)), axis=0)
+    wobbles_rad = np.ptp(angles_rad, axis=0)
+    if wobbles_rad.max() > _MAX_WOBBLE_RAD:
+        raise _BadPoseError(
+            f"{JOINTS[wobbles_rad.argmax()]} moved by {math.degrees(wobbles_rad.max()):.1f}°. "
+            "Keep holding for half a second after Enter."
+        )
+    return np.asarray(np.median(angles_rad, axis=0))
+
+
+def _say(text: str) -> None:
+    print(*(textwrap.fill(line, 80, break_on_hyphens=False) for line in text.split("\n")), sep="\n")
