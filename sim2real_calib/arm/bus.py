@@ -1,8 +1,11 @@
 """The six servos as one bus, in encoder ticks."""
 
+import os
+import struct
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol, Self
 
 import numpy as np
@@ -20,6 +23,8 @@ LEROBOT_ACCELERATION = 254
 
 _MODEL_NUMBER = 777
 _RETRIES = 2
+
+_BLOCK = struct.Struct("<3H2BxB5x")  # Position, speed, load; voltage, temperature; status.
 
 
 class BusError(CalibError):
@@ -61,18 +66,22 @@ class Feedback:
     @classmethod
     def decode(cls, blocks: Sequence[bytes]) -> Self:
         """Decode each servo's bytes from ``FEEDBACK_ADDRESS`` on."""
-
-        def column(name: str) -> Ints:
-            return np.array([FEEDBACK[name].decode(block, FEEDBACK_ADDRESS) for block in blocks])
-
-        return cls(
-            position_ticks=column("Present_Position"),
-            speed_ticks_s=column("Present_Velocity"),
-            load=-column("Present_Load") / 1000,
-            voltage_v=column("Present_Voltage") / 10,
-            temperature_c=column("Present_Temperature"),
-            status=column("Status"),
+        position, speed, load, voltage, temperature, status = zip(
+            *map(_BLOCK.unpack, blocks), strict=True
         )
+        return cls(
+            position_ticks=_signed("Present_Position", position),
+            speed_ticks_s=_signed("Present_Velocity", speed),
+            load=_signed("Present_Load", load) / -1000,
+            voltage_v=np.array(voltage) / 10,
+            temperature_c=np.array(temperature),
+            status=np.array(status),
+        )
+
+
+def _signed(name: str, words: Sequence[int]) -> Ints:
+    sign = 1 << (FEEDBACK[name].sign_bit or 0)
+    return np.array([sign - word if word & sign else word for word in words])
 
 
 def decode_settings(memories: Sequence[bytes]) -> dict[str, dict[str, int]]:
@@ -105,6 +114,16 @@ class Bus(Protocol):
         """Release the port, and leave the torque as it is."""
 
 
+def port_users(port: str) -> list[str]:
+    """Name the processes that have a port open, as far as Linux shows them to this user."""
+    device, users = os.path.realpath(port), []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # It has ended, or is another user's.
+            if any(os.path.realpath(link) == device for link in (process / "fd").iterdir()):
+                users.append(f"{(process / 'comm').read_text().strip()} (process {process.name})")
+    return users
+
+
 class LeRobotBus:
     """A ``Bus`` on a serial port, through LeRobot's ``SerialMotorsBus``.
 
@@ -112,7 +131,11 @@ class LeRobotBus:
     the default ``disconnect``, which calls that and drops the arm.
     """
 
-    def __init__(self, port: str) -> None:
+    def __init__(self, port: str, check: bool = True) -> None:
+        """Open the port. Without ``check``, silent servos are no obstacle."""
+        # LeRobot locks the port, but cannot see a program that opened it without a lock.
+        if not os.path.realpath(port).startswith("/dev/pts/") and (users := port_users(port)):
+            raise InputError(f"the port {port} is in use by {users[0]}. Close that program.")
         try:
             from lerobot.motors import Motor, MotorNormMode, SerialMotorsBus
 
@@ -129,11 +152,12 @@ class LeRobotBus:
             # LeRobot's handshake reports ids over many lines; ours names the joints.
             self._motors.connect(handshake=False)
         except ConnectionError as error:
-            raise InputError(
-                f"cannot open the port {port}: {error.__cause__}. Try lerobot-find-port."
-            ) from error
+            busy = any(word in str(error.__cause__) for word in ("exclusive lock", "busy"))
+            cure = "Another program is using it." if busy else "Try lerobot-find-port."
+            raise InputError(f"cannot open the port {port}: {error.__cause__}. {cure}") from error
         try:
-            self._check_models()
+            if check:
+                self._check_models()
         except BusError:
             self.close()
             raise

@@ -5,6 +5,8 @@ keys may be added, but any other change needs a new ``FORMAT``.
 """
 
 import json
+import math
+import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -22,6 +24,7 @@ JOINT_STATE = "sensor_msgs/msg/JointState"
 DIAGNOSTIC_ARRAY = "diagnostic_msgs/msg/DiagnosticArray"
 STRING = "std_msgs/msg/String"
 
+_STAMP = struct.Struct("=iI")
 _STORE: Any = get_typestore(Stores.ROS2_JAZZY)  # It builds its message classes at run time.
 
 
@@ -67,6 +70,13 @@ class JointSample:
     joints: tuple[str, ...] = JOINTS
 
     def encode(self) -> bytes:
+        arrays = (self.position_rad, self.speed_rad_s, self.duty)
+        if self.joints == JOINTS and (layout := _LAYOUTS.get(tuple(map(len, arrays)))):
+            return layout.fill(self.stamp_ns, arrays)
+        return self.serialize()
+
+    def serialize(self) -> bytes:
+        """Encode any sample. For the two usual shapes, ``encode`` is several times faster."""
         message = _STORE.types[JOINT_STATE](
             _header(self.stamp_ns),
             list(self.joints),
@@ -83,6 +93,26 @@ class JointSample:
         return cls(
             stamp_ns, message.position, message.velocity, message.effort, tuple(message.name)
         )
+
+
+class _Layout:
+    """The bytes of a JointState of one shape, which differ only in the stamp and the numbers."""
+
+    def __init__(self, sizes: tuple[int, ...]) -> None:
+        marks = [np.full(size, index + math.pi) for index, size in enumerate(sizes)]
+        data = JointSample(0, marks[0], marks[1], marks[2]).serialize()
+        self._header, data = data[:4], data[4 + _STAMP.size :]
+        self._fillers = []  # What comes before each array.
+        for mark in filter(len, marks):
+            filler, _, data = data.partition(mark.tobytes())
+            self._fillers.append(filler)
+        self._tail = data
+
+    def fill(self, stamp_ns: int, arrays: tuple[Floats, ...]) -> bytes:
+        data = self._header + _STAMP.pack(*divmod(stamp_ns, NS_PER_S))
+        for filler, array in zip(self._fillers, arrays, strict=False):
+            data += filler + np.asarray(array, float).tobytes()
+        return data + self._tail
 
 
 @dataclass(frozen=True)
@@ -133,3 +163,8 @@ def decode_document(data: bytes) -> dict[str, Any]:
 def _header(stamp_ns: int) -> object:
     stamp = _STORE.types["builtin_interfaces/msg/Time"](*divmod(stamp_ns, NS_PER_S))
     return _STORE.types["std_msgs/msg/Header"](stamp, "")
+
+
+_LAYOUTS: dict[tuple[int, ...], _Layout] = {
+    sizes: _Layout(sizes) for sizes in ((6, 0, 0), (6, 6, 6))
+}

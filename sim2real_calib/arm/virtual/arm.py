@@ -9,7 +9,7 @@ from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK, TICKS_PER_TURN
 from sim2real_calib.arm.virtual import firmware, loop, motor
 from sim2real_calib.arm.virtual.hidden import REST_MODEL_RAD, HiddenArm
 from sim2real_calib.arm.virtual.mechanics import BEARING_FRICTION_NM, STEP_S, build_model
-from sim2real_calib.arrays import Floats
+from sim2real_calib.arrays import Floats, Ints
 
 _SETTLING_MS = 500
 _SET_CENTRE = 128
@@ -29,6 +29,7 @@ class VirtualArm:
         data: Their state.
         drives: Each servo's ``loop.DRIVE``. Tests may change the supply or the temperature.
         silent: The servos that neither hear nor answer the bus.
+        garbled: How many of the coming sync reads will arrive with a wrong checksum.
         eeprom_writes: How many writes have addressed EEPROM, locked or not.
     """
 
@@ -39,9 +40,11 @@ class VirtualArm:
         self.data = mujoco.MjData(self.model)
         self.drives = _drives(hidden)
         self.silent: set[int] = set()
-        self.eeprom_writes = 0
+        self.garbled = self.eeprom_writes = 0
         self._eeprom = np.array([_stored(hidden, joint) for joint in self.calibration.joints])
         self._memories = self._eeprom.copy()
+        goal = REGISTERS["Goal_Position"].address
+        self._goal_registers = self._memories[:, goal : goal + 2].view("<u2")[:, 0]
         self._states = np.zeros(len(JOINTS), firmware.STATE)
         self._physics = (
             self.model._address,
@@ -93,7 +96,40 @@ class VirtualArm:
         self._refresh_feedback()
         self.drives["ticks_at_zero"] -= self._states["position"] // TICKS_PER_TURN * TICKS_PER_TURN
         self._states.fill(0)
+        for quirk in {*self.hidden.quirks} & {*(firmware.STATE.names or ())}:
+            self._states[quirk] = 1
         self.place(self.model_rad)
+        if "torque_on_at_power_up" in self.hidden.quirks:
+            for servo in range(len(JOINTS)):
+                self._hold_here(servo)
+            self._memories[:, firmware.TORQUE_ENABLE] = 1
+
+    def shift_encoder(self, servo: int, ticks: int) -> None:
+        """Slip a magnet on its shaft. The firmware believes the new reading."""
+        self.drives["ticks_at_zero"][servo] += ticks
+
+    def take_garbled(self) -> bool:
+        """Return whether the sync read that is now being answered gets a wrong checksum."""
+        garbled, self.garbled = self.garbled > 0, max(0, self.garbled - 1)
+        return garbled
+
+    def receive_goals(self, goal_ticks: Ints) -> None:
+        """Hear a sync write of goals. It equals six ``put``, and is faster while all is well."""
+        well = not (self.silent or self.eeprom_writes)
+        if well and all(
+            torque == 1 and joint.range_min <= ticks <= joint.range_max
+            for torque, joint, ticks in zip(
+                self._memories[:, firmware.TORQUE_ENABLE].tolist(),
+                self.calibration.joints,
+                goal_ticks.tolist(),
+                strict=True,
+            )
+        ):
+            self._goal_registers[:] = self.drives["goal"] = goal_ticks
+            return
+        for servo, ticks in enumerate(goal_ticks.tolist()):
+            if servo not in self.silent:
+                self.put(servo, "Goal_Position", ticks)
 
     def get(self, servo: int, name: str) -> int:
         return REGISTERS[name].decode(self._memories[servo].tobytes())
@@ -117,14 +153,19 @@ class VirtualArm:
         if memory[firmware.TORQUE_ENABLE] == _SET_CENTRE:
             self._set_centre(servo)
         if not was_on:
-            self.drives["goal"][servo] = self._states["position"][servo]
-            self.drives["goal_history"][servo] = self._states["position"][servo]
-            firmware.hold_here(self._states[servo])
+            self._hold_here(servo)
+            if memory[firmware.TORQUE_ENABLE] == 1 and "chases_stale_goal" in self.hidden.quirks:
+                self._accept_goal(servo)
         if REGISTERS["Acceleration"].address in addresses:
             cap = self.get(servo, "Maximum_Acceleration") or 255
             _store(self._memories[servo], "Acceleration", min(cap, self.get(servo, "Acceleration")))
         if REGISTERS["Goal_Position"].address in addresses:
             self._accept_goal(servo)
+
+    def _hold_here(self, servo: int) -> None:
+        self.drives["goal"][servo] = self._states["position"][servo]
+        self.drives["goal_history"][servo] = self._states["position"][servo]
+        firmware.hold_here(self._states[servo])
 
     def _accept_goal(self, servo: int) -> None:
         goal = self.get(servo, "Goal_Position")
@@ -177,7 +218,7 @@ def _stored(hidden: HiddenArm, joint: JointCalibration) -> firmware.Memory:
     is_gripper = JOINTS[joint.id - 1] == "gripper"
     values = {
         "Firmware_Major_Version": 3,
-        "Firmware_Minor_Version": 10,
+        "Firmware_Minor_Version": 9 if "firmware_3_9" in hidden.quirks else 10,
         "Model_Number": 777,
         "ID": joint.id,
         "Response_Status_Level": 1,
@@ -205,6 +246,8 @@ def _stored(hidden: HiddenArm, joint: JointCalibration) -> firmware.Memory:
         "Maximum_Acceleration": hidden.acceleration,
         "Acceleration_Multiplier": 1,
     }
+    if "other_factory_values" in hidden.quirks:
+        values |= {"Max_Voltage_Limit": 140, "DTs": 10, "Maximum_Velocity_Limit": 50}
     memory = np.zeros(MEMORY_SIZE, np.uint8)
     for name, value in values.items():
         _store(memory, name, value)

@@ -36,6 +36,9 @@ STATE = np.dtype(
             "stall_position",
             "stall_direction",
             "over_current_ms",
+            "overload_latches",  # This and the next two are quirks, 0 or 1.
+            "strong_derivative",
+            "signed_current",
         )
     ]
 )
@@ -95,7 +98,12 @@ def sense(
     _put_word(memory, _POSITION, reported, 15)
     _put_word(memory, _SPEED, state["speed"], 15)
     _put_word(memory, _LOAD, -state["duty"], 10)
-    _put_word(memory, _CURRENT, round(abs(amps) / _AMPS_PER_COUNT), 15)
+    _put_word(
+        memory,
+        _CURRENT,
+        round((amps if state["signed_current"] else abs(amps)) / _AMPS_PER_COUNT),
+        15,
+    )
     memory[_VOLTAGE] = round(10 * volts)
     memory[_TEMPERATURE] = min(255, round(celsius))
     memory[_MOVING] = state["target_speed"] != 0
@@ -174,7 +182,7 @@ def _position_loop(memory: Memory, state: State) -> int:
 
     duty = (
         _divide(_byte(memory, _P) * error, 4)
-        + _divide(_byte(memory, _D) * state["error_change"], 8)
+        + _divide(_byte(memory, _D) * state["error_change"], 4 if state["strong_derivative"] else 8)
         + _divide(_byte(memory, _I) * state["error_sum"], 500)
     )
     duty += np.sign(duty) * _byte(memory, _STARTUP_FORCE)
@@ -197,6 +205,8 @@ def _limit_overload(memory: Memory, state: State, duty: int) -> int:
 
     overloaded = memory[_STATUS] & _OVERLOAD != 0
     moved = abs(state["position"] - state["stall_position"]) > _STALL_TRAVEL_TICKS
+    if overloaded and state["overload_latches"]:
+        return max(-reduced, min(reduced, duty))
     if duty * state["stall_direction"] < reduced or (moved and not overloaded):
         state["stall_direction"] = 0
         _flag(memory, _OVERLOAD, False)

@@ -1,7 +1,7 @@
 """The values that make one virtual arm differ from another, which a calibration must find."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -25,6 +25,18 @@ _BASE_UNDERSIDE_M = -0.0024
 _FIXED_STOP_MODEL_RAD = {"shoulder_lift": -1.8, "elbow_flex": 1.69, "gripper": -0.175}
 _HALF_RANGE_RAD = {"shoulder_pan": 1.92, "wrist_flex": 1.77, "wrist_roll": 2.95}
 _HOMING_OFFSET_TICKS = (1210, -940, 385, -1577, 66, 803)
+
+QUIRKS = (
+    "torque_on_at_power_up",
+    "chases_stale_goal",
+    "silence_ends_sync_read",
+    "overload_latches",
+    "strong_derivative",
+    "other_factory_values",
+    "signed_current",
+    "firmware_3_9",
+)
+"""The other side of each behaviour on which public sources disagree or are silent."""
 
 _BOUNDS = {
     "supply_v": (3.0, 15.0),
@@ -92,6 +104,7 @@ class HiddenArm:
         payload_kg: A point mass at the tool tip.
         table_height_m: The table's top, in the base's frame.
         joints: By name, in the order of ``JOINTS``.
+        quirks: Any of ``QUIRKS``.
     """
 
     supply_v: float
@@ -101,9 +114,13 @@ class HiddenArm:
     payload_kg: float
     table_height_m: float
     joints: Mapping[str, HiddenJoint]
+    quirks: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         _check_bounds(self)
+        if not isinstance(self.quirks, list | tuple) or any(q not in QUIRKS for q in self.quirks):
+            raise InputError(f"quirks must be a list of some of {', '.join(QUIRKS)}")
+        object.__setattr__(self, "quirks", tuple(self.quirks))
         for name, rest_rad in zip(JOINTS, REST_MODEL_RAD, strict=True):
             if abs(rest_rad - self.joints[name].offset_rad) > self._half_range_rad(name):
                 raise InputError(f"offset_rad puts the rest pose beyond the stops of {name}")
@@ -158,6 +175,10 @@ class HiddenArm:
         edits = _known(values.pop("joints", {}), self.joints)
         joints = {name: _replaced(old, edits.get(name, {})) for name, old in self.joints.items()}
         return _replaced(self, values | {"joints": joints})
+
+    @property
+    def reversed_joints(self) -> list[str]:
+        return [name for name, joint in self.joints.items() if joint.sign < 0]
 
     def to_yaml(self) -> str:
         return str(yaml.safe_dump(asdict(self), sort_keys=False))

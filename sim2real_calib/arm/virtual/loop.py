@@ -1,4 +1,4 @@
-"""The compiled 1 kHz loop that joins firmware, motors and MuJoCo."""
+"""The compiled 1 kHz loop that joins the firmware, the motors and MuJoCo."""
 
 from pathlib import Path
 

@@ -37,6 +37,8 @@ class SteppedBus:
 
     def read_feedback(self) -> Feedback:
         self._expect_answers("reading the servos")
+        if self.arm.take_garbled():
+            raise BusError("reading the servos failed: wrong checksum")
         return Feedback.decode([self.arm.read(i, FEEDBACK_ADDRESS, FEEDBACK_SIZE) for i in _SERVOS])
 
     def read_registers(self) -> dict[str, dict[str, int]]:
@@ -44,7 +46,7 @@ class SteppedBus:
         return decode_settings([self.arm.read(i, 0, MEMORY_SIZE) for i in _SERVOS])
 
     def write_goals(self, goal_ticks: Ints) -> None:
-        self._write("Goal_Position", goal_ticks.tolist())
+        self.arm.receive_goals(goal_ticks)
 
     def set_torque(self, enabled: bool) -> None:
         self._write("Torque_Enable", [int(enabled)] * len(JOINTS))

@@ -1,5 +1,7 @@
 """The servos' side of the serial protocol: request bytes in, reply bytes out."""
 
+from itertools import takewhile
+
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.virtual.arm import VirtualArm
 
@@ -70,7 +72,12 @@ class Wire:
             return b""
         address, size, rest = parameters[0], parameters[1], parameters[2:]
         if instruction == _SYNC_READ:
-            return b"".join(self._reply(i, servos[i], address, size) for i in rest if i in servos)
+            ends = "silence_ends_sync_read" in self.arm.hidden.quirks
+            answering = (takewhile if ends else filter)(servos.__contains__, rest)
+            replies = b"".join(self._reply(i, servos[i], address, size) for i in answering)
+            if replies and self.arm.take_garbled():
+                return replies[:-1] + bytes([replies[-1] ^ 0xFF])
+            return replies
         if instruction == _SYNC_WRITE:
             for start in range(0, len(rest) - size, size + 1):
                 if rest[start] in servos:
