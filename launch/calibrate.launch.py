@@ -73,5 +73,10 @@ def _nodes(context: LaunchContext) -> list[Node]:
 
 def _fail_with(event: ProcessExited, _: LaunchContext) -> None:
     # Only an exception gives `ros2 launch` a non-zero status. It also shuts the others down.
+    if event.returncode < 0 and event.process_name.startswith("bridge"):
+        raise RuntimeError(
+            "the bridge was killed, so the servos hold their last goal. Run `sim2real-calib park`, "
+            "or `sim2real-calib release` while you support the arm."
+        )
     if event.returncode:
         raise RuntimeError(f"{event.process_name} failed; its own message is above")

@@ -12,6 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
     parser.add_argument("--arm", default="0", help="a seed, or a YAML file of hidden values (0)")
     parser.add_argument("--plan", default="full", help="full, or short to try out a set-up")
+    parser.add_argument("--dry-run", action="store_true", help="only show the plan, in DIR.html")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -21,8 +22,17 @@ def run(arguments: argparse.Namespace) -> int:
     from sim2real_calib.nodes.group import run_group
 
     hidden = HiddenArm.load(arguments.arm)
-    find_design(arguments.plan)
+    design = find_design(arguments.plan)
     out: Path = arguments.out
+    if arguments.dry_run:
+        from sim2real_calib.arm.virtual.arm import VirtualArm
+        from sim2real_calib.arm.virtual.stepped import SteppedBus
+        from sim2real_calib.excitation.preview import dry_run
+        from sim2real_calib.safety.bridge import BridgeSettings
+
+        settings = BridgeSettings(reversed_joints=hidden.reversed_joints)
+        print(dry_run(SteppedBus(VirtualArm(hidden)), hidden.calibration(), settings, design, out))
+        return 0
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} is in use, and nothing is ever overwritten. Choose another --out.")
     if not find_spec("rclpy"):
@@ -33,9 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     )
     parameters = {
         "virtual_arm": arguments.arm,
-        "reversed_joints": ",".join(
-            name for name, joint in hidden.joints.items() if joint.sign < 0
-        ),
+        "reversed_joints": ",".join(hidden.reversed_joints),
         "start": True,
         "plan": arguments.plan,
         "out": str(out),

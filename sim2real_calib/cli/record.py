@@ -1,31 +1,51 @@
 """Move a real arm through the plan and record a bag, without ROS."""
 
 import argparse
-import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from sim2real_calib.errors import CalibError, InputError
+from sim2real_calib.cli.prompt import add_port_and_yes, wait_for_word
+from sim2real_calib.errors import CalibError
+
+if TYPE_CHECKING:
+    from sim2real_calib.safety.bridge import BridgeSettings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--port", required=True, help="the arm's serial port, such as /dev/ttyACM0")
+    add_port_and_yes(parser)
     arm = parser.add_mutually_exclusive_group(required=True)
     arm.add_argument("--arm-id", metavar="ID", help="the id under which LeRobot calibrated the arm")
     arm.add_argument("--lerobot-calibration", type=Path, metavar="JSON", help="or LeRobot's file")
     parser.add_argument("--out", type=Path, required=True, metavar="BAG", help="a new folder")
-    parser.add_argument("--yes", action="store_true", help="move without asking first")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="move nothing, and show the plan in BAG.html"
+    )
     parser.add_argument("--plan", default="full", help="full, or short to try out a set-up")
     parser.add_argument(
         "--rate", type=float, default=100, metavar="HZ", help="bus cycles per second (100)"
     )
-    parser.add_argument(
-        "--table-height",
+    set_up = parser.add_argument_group("set-up", "Lengths are in metres; see docs/safety.md.")
+    for name, metavar, text in (
+        ("--table-height", "M", "the table above the base's underside, negative on a pedestal"),
+        ("--tool-length", "M", "how far a tool reaches beyond the fingertips"),
+        ("--payload", "KG", "the mass at the tip"),
+    ):
+        set_up.add_argument(name, type=float, default=0, metavar=metavar, help=f"{text} (0)")
+    set_up.add_argument(
+        "--keep-in",
         type=float,
-        default=0,
-        metavar="M",
-        help="the table above the base's underside, negative for an arm on a pedestal (0)",
+        nargs=5,
+        default=(),
+        metavar=("BACK", "FRONT", "RIGHT", "LEFT", "TOP"),
+        help="a box to stay in, such as -0.3 0.5 -0.4 0.4 0.6",
     )
-    parser.add_argument(
+    set_up.add_argument(
+        "--pan-zero",
+        type=float,
+        metavar="RAD",
+        help="what pan reads when pointing forwards; vouches for its sign, for a lopsided box",
+    )
+    set_up.add_argument(
         "--reversed", nargs="+", default=(), metavar="JOINT", help="joints that count backwards"
     )
 
@@ -37,39 +57,40 @@ def run(arguments: argparse.Namespace) -> int:
     from sim2real_calib.arm.calibration import ArmCalibration, find_calibration
     from sim2real_calib.cli.recording_run import RecordingRun
     from sim2real_calib.excitation.designs import find_design
+    from sim2real_calib.excitation.preview import dry_run
     from sim2real_calib.logs.bag_writer import BagWriter
-    from sim2real_calib.safety.bridge import BridgeSettings
 
-    design = find_design(arguments.plan)
-    settings = BridgeSettings(
-        rate_hz=arguments.rate,
-        table_height_m=arguments.table_height,
-        reversed_joints=arguments.reversed,
-    )
+    design, settings = find_design(arguments.plan), _settings(arguments)
     calibration = ArmCalibration.load(
         arguments.lerobot_calibration or find_calibration(arguments.arm_id)
     )
+    if arguments.dry_run:
+        with closing(LeRobotBus(arguments.port)) as bus:
+            print(dry_run(bus, calibration, settings, design, arguments.out))
+        return 0
     with closing(BagWriter(arguments.out)) as bag, closing(LeRobotBus(arguments.port)) as bus:
         recording = RecordingRun(bus, calibration, settings, design, bag)
         print(*recording.briefing, sep="\n", flush=True)
-        if not arguments.yes:
-            _wait_for_word()
+        wait_for_word(arguments, "Move the arm now?")
         recording.carry_out()
         result = recording.run
         if result.causes:
-            raise CalibError(f"{result.ending} {bag.receipt(False) if bag.has_motion else ''}")
+            receipt = f" {bag.receipt(False)}" if bag.has_motion else ""
+            raise CalibError(result.ending_with_ways_on(arguments.port) + receipt)
     print(result.ending, bag.receipt(True))
     print(f"Next: sim2real-calib fit {bag.folder} --out DIR")
     return 0
 
 
-def _wait_for_word() -> None:
-    try:
-        answer = input("Move the arm now? [y/N] ")
-    except EOFError:
-        raise InputError("nobody can answer here. Add --yes to let the arm move.") from None
-    except KeyboardInterrupt:
-        print(file=sys.stderr)
-        answer = "no"
-    if answer.strip().lower() not in ("y", "yes"):
-        raise CalibError("the arm was not moved")
+def _settings(arguments: argparse.Namespace) -> "BridgeSettings":
+    from sim2real_calib.safety.bridge import BridgeSettings
+    from sim2real_calib.safety.workspace import Workspace
+
+    workspace = Workspace(
+        table_height_m=arguments.table_height,
+        tool_length_m=arguments.tool_length,
+        payload_kg=arguments.payload,
+        keep_in_m=tuple(arguments.keep_in),
+        pan_zero_rad=arguments.pan_zero,
+    )
+    return BridgeSettings(arguments.rate, reversed_joints=arguments.reversed, workspace=workspace)

@@ -15,6 +15,7 @@ from sim2real_calib.logs.bag_writer import BagWriter
 from sim2real_calib.logs.topics import Topic
 from sim2real_calib.safety.bridge import Bridge, BridgeSettings, steady_clock
 from sim2real_calib.safety.interrupts import catch_interrupts
+from sim2real_calib.safety.last_run import remember
 from sim2real_calib.safety.monitor import Stop
 
 
@@ -42,7 +43,11 @@ class RecordingRun:
         if self._bag_error:
             raise self._bag_error
         self.run = self._bridge.run
-        self.briefing = (*self._bridge.arm.notes, self._plan.briefing())
+        self.briefing = (
+            *self._bridge.arm.notes,
+            *remember(self._bridge.arm),
+            self._plan.briefing(),
+        )
 
     def carry_out(self) -> None:
         """Return when the arm is parked, holding or unmoved."""

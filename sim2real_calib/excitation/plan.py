@@ -9,12 +9,16 @@ from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
 from sim2real_calib.excitation.signals import STEP_S
 from sim2real_calib.logs.recording import Role
-from sim2real_calib.safety.clearance import Clearance
+from sim2real_calib.safety.clearance import PLAN_MARGINS_M, Clearance
 from sim2real_calib.safety.description import ArmDescription
+from sim2real_calib.safety.envelope import MAX_JUMP_RAD
+from sim2real_calib.safety.loads import Loads
 from sim2real_calib.safety.preflight import RefusalError
-from sim2real_calib.safety.route import GENTLE_RAD_S, glide, way_out
+from sim2real_calib.safety.route import GENTLE_RAD_S, MORE_ROOM, glide, way_out
 
 _SCALES = (1.0, 0.85, 0.7, 0.55)
+_PROBE_RAD = 0.2 * np.array([1, -1, -1, -1, 1, 1])
+"""Up and away from the table, and further than friction can hold back a weak servo."""
 
 
 @dataclass(frozen=True)
@@ -57,39 +61,48 @@ class Plan:
 
 
 def fit_plan(design: Design, arm: ArmDescription) -> Plan:
-    """Return the largest version of the design that is safe for this arm, or refuse."""
+    """Return the largest version of the design that is safe for this arm, or refuse.
+
+    The bridge has checked the way out of the rest pose.
+    """
     clearance = Clearance(arm)
     waypoints_rad = way_out(arm)
     home_rad = waypoints_rad[-1]
     unfold_rad = glide(waypoints_rad, GENTLE_RAD_S, STEP_S)
-    if obstacle := clearance.obstacle_leaving_rest(unfold_rad):
-        raise RefusalError(
-            f"the arm was not moved: while it unfolds, {obstacle}. Close the gripper, fold the "
-            "arm fully, and point the gripper forwards and down."
-        )
     unfold = Piece("leave rest", "transit", unfold_rad)
     fold = Piece("return to rest", "transit", unfold_rad[::-1])
+    # The guard keeps a joint slow until it has followed its goal, so each gets the chance first.
+    probe_rad = glide([home_rad, home_rad + arm.signs * _PROBE_RAD, home_rad], GENTLE_RAD_S, STEP_S)
+    probe = Piece("probe", "transit", probe_rad)
     full_size = design(home_rad, arm.signs)
     for scale in _SCALES:
         pieces = [
             Piece(piece.name, piece.role, home_rad + scale * (piece.angles_rad - home_rad))
             for piece in full_size
         ]
-        if not (problem := _first_problem(pieces, arm, clearance)):
-            return Plan((unfold, *pieces, fold), scale)
+        if not (problem := _first_problem([probe, *pieces], arm, clearance)):
+            return Plan((unfold, probe, *pieces, fold), scale)
     raise RefusalError(
-        f"the arm was not moved: even at {_SCALES[-1]:.0%} of the plan's size, {problem}. Check "
-        "the table height and the ranges in the calibration file."
+        f"the arm was not moved: even at {_SCALES[-1]:.0%} of the plan's size, {problem}"
     )
 
 
 def _first_problem(
     pieces: Sequence[Piece], arm: ArmDescription, clearance: Clearance
 ) -> str | None:
+    loads = Loads(arm)
     for piece in pieces:
-        outside = (arm.envelope.clip(piece.angles_rad) != piece.angles_rad).any(axis=0)
-        if outside.any():
-            return f"{JOINTS[np.argmax(outside)]} would come too near its stop in '{piece.name}'"
-        if obstacle := clearance.obstacle(piece.angles_rad):
-            return f"{obstacle} in '{piece.name}'"
+        angles_rad, where = piece.angles_rad, f"in '{piece.name}'"
+        if (outside := (arm.envelope.clip(angles_rad) != angles_rad).any(axis=0)).any():
+            joint = JOINTS[outside.argmax()]
+            return f"{joint} would come too near its stop {where}. Run lerobot-calibrate again."
+        if np.abs(np.diff(angles_rad, axis=0)).max(initial=0) > MAX_JUMP_RAD:
+            return f"a step {where} is too large for the guard."
+        if (shares := loads.lifting_share(angles_rad[::4]).max(axis=0)).max() > 1:
+            return (
+                f"{JOINTS[shares.argmax()]} would need {shares.max():.0%} of the torque that it "
+                f"has on {arm.supply_v:.1f} V {where}. Lighten the payload."
+            )
+        if obstacle := clearance.obstacle(angles_rad, PLAN_MARGINS_M):
+            return f"{obstacle} {where}. {MORE_ROOM}"
     return None

@@ -33,7 +33,7 @@ class Player:
     @property
     def done(self) -> bool:
         """Whether the plan's last command has fallen due."""
-        return bool(self._played_ns >= self._bounds_ns[-1] + _LEAD_NS)
+        return self._played_ns >= len(self._angles_rad) * _STEP_NS + _LEAD_NS
 
     @property
     def remaining_s(self) -> float:
@@ -60,7 +60,8 @@ class Player:
             self._played_ns += min(elapsed_ns, _MAX_ADVANCE_NS)
         self._read_ns = read_ns
         row, share = divmod(self._played_ns / _STEP_NS, 1)
-        before_rad, after_rad = self._angles_rad.take([int(row), int(row) + 1], 0, mode="clip")
+        last = len(self._angles_rad) - 1
+        before_rad, after_rad = (self._angles_rad[min(int(row) + i, last)] for i in (0, 1))
         return JointSample(read_ns + _LEAD_NS, before_rad + share * (after_rad - before_rad))
 
     def _postpone(self, delay_ns: int, now_ns: int) -> None:

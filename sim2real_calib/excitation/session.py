@@ -9,17 +9,18 @@ from sim2real_calib.safety.run import Phase
 
 
 def cycles(
-    bridge: Bridge, player: Player, clock: Clock, sleep: Callable[[float], None]
+    bridge: Bridge, player: Player | None, clock: Clock, sleep: Callable[[float], None]
 ) -> Iterator[Phase]:
     """Carry out the plan, and yield after each cycle until the run is over.
 
     Between cycles the caller may show progress or stop the run, but it must go on iterating.
+    A bridge that only parks needs no player.
     """
     period_ns = round(NS_PER_S / bridge.arm.rate_hz)
     due_ns = clock()
     bridge.run.start()
     while not bridge.run.phase.final:
-        if (state := bridge.cycle()) and bridge.run.phase.commanded:
+        if (state := bridge.cycle()) and player and bridge.run.phase.commanded:
             bridge.command(player.command(state.stamp_ns))
             if player.done:
                 bridge.run.park()

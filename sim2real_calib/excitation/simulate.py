@@ -29,19 +29,22 @@ class SimulatedRun:
     Attributes:
         bus: The stepped bus, with the arm and the clock.
         bridge: The same class that drives hardware.
+        plan: The design, as it fits this arm.
         player: The plan's commander.
     """
 
-    def __init__(self, arm: VirtualArm, plan: str = "full", rate_hz: float = 100.0) -> None:
+    def __init__(
+        self, arm: VirtualArm, plan: str = "full", settings: BridgeSettings | None = None
+    ) -> None:
         self._log: list[tuple[Topic, bytes, int]] = []
         self.bus = SteppedBus(arm)
-        reversed_joints = [name for name, joint in arm.hidden.joints.items() if joint.sign < 0]
-        settings = BridgeSettings(rate_hz=rate_hz, reversed_joints=reversed_joints)
-        self.bridge = Bridge(self.bus, arm.calibration, settings, self._now_ns, self._publish)
-        self.player = Player(fit_plan(find_design(plan), self.bridge.arm), self._publish)
+        settings = settings or BridgeSettings(reversed_joints=arm.hidden.reversed_joints)
+        self.bridge = Bridge(self.bus, arm.calibration, settings, self.now_ns, self._publish)
+        self.plan = fit_plan(find_design(plan), self.bridge.arm)
+        self.player = Player(self.plan, self._publish)
 
     def __iter__(self) -> Iterator[Phase]:
-        return cycles(self.bridge, self.player, self._now_ns, self.bus.sleep)
+        return cycles(self.bridge, self.player, self.now_ns, self.bus.sleep)
 
     def recording(self) -> Recording:
         """Return what ``read_bag`` would make of the run so far."""
@@ -55,7 +58,7 @@ class SimulatedRun:
             for entry in self._log:
                 writer.write(*entry)
 
-    def _now_ns(self) -> int:
+    def now_ns(self) -> int:
         return _EPOCH_NS + round(self.bus.now() * NS_PER_S)
 
     def _publish(self, topic: Topic, data: bytes, stamp_ns: int) -> None:
@@ -72,7 +75,8 @@ def record_virtual(
     Raises:
         CalibError: The arm was refused, or the run stopped early.
     """
-    run = SimulatedRun(VirtualArm(hidden), plan, rate_hz)
+    settings = BridgeSettings(rate_hz=rate_hz, reversed_joints=hidden.reversed_joints)
+    run = SimulatedRun(VirtualArm(hidden), plan, settings)
     for _ in run:
         pass
     if bag:

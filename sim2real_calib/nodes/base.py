@@ -1,5 +1,6 @@
 """What the four nodes share: parameters, topics as CDR bytes, and a life that ends by itself."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -112,6 +113,7 @@ def run_node(create: Callable[[ExitStack], RunNode]) -> None:
         node = create(resources)
         executor = SingleThreadedExecutor()
         executor.add_node(node)
+        gc.freeze()  # A full collection of everything imported would take several bus cycles.
         while not node.finished:
             # SIGTERM ends `ros2 launch` without a word to its nodes.
             if interrupts or os.getppid() != launcher:

@@ -1,6 +1,5 @@
 """The node that owns the serial port."""
 
-import gc
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -13,8 +12,10 @@ from sim2real_calib.logs import topics
 from sim2real_calib.logs.topics import JointSample
 from sim2real_calib.nodes.base import RunNode, run_node
 from sim2real_calib.safety.bridge import Bridge, BridgeSettings, steady_clock
+from sim2real_calib.safety.last_run import remember
 from sim2real_calib.safety.monitor import Stop
 from sim2real_calib.safety.run import Phase
+from sim2real_calib.safety.workspace import Workspace
 
 _OUTPUTS = tuple(topic for topic in topics.RECORDED if topic != topics.PLAN)
 
@@ -26,16 +27,18 @@ class BridgeNode(RunNode):
         super().__init__("bridge", resources, _OUTPUTS)
         settings = self._settings()
         start = self.setting("start", False, "Let the arm move without a call to `start`.")
-        port, calibration_path = self._find_arm()
+        self._port, calibration_path = self._find_arm()
         calibration = ArmCalibration.load(calibration_path)
-        bus = resources.enter_context(closing(LeRobotBus(port)))
+        bus = resources.enter_context(closing(LeRobotBus(self._port)))
         self._bridge = Bridge(bus, calibration, settings, steady_clock(), self.publish)
         self._run = self._bridge.run
         self._parking = False
         self.log.info(
-            f"The six servos on {port} are well. The bus runs at {settings.rate_hz:g} Hz."
+            f"The six servos on {self._port} are well. The bus runs at {settings.rate_hz:g} Hz."
         )
-        for note in self._bridge.arm.notes:
+        # A virtual arm ends with this node, and is never parked later.
+        unremembered = [] if self.get_parameter("virtual_arm").value else remember(self._bridge.arm)
+        for note in (*self._bridge.arm.notes, *unremembered):
             self.log.warning(note)
         if start:
             self._run.start()
@@ -45,7 +48,6 @@ class BridgeNode(RunNode):
         self.offer("stop", self._stop)
         self.create_timer(1 / settings.rate_hz, self._cycle)
         self.create_timer(0.25, self._look_for_rivals)
-        gc.freeze()  # A full collection of everything imported would take several cycles.
 
     def interrupt(self, insisted: bool) -> None:
         self._run.interrupt(insisted)
@@ -62,10 +64,24 @@ class BridgeNode(RunNode):
                 usual.command_timeout_s,
                 "Park after this long without a command.",
             ),
-            table_height_m=self.setting(
-                "table_height_m", usual.table_height_m, "The table above the base's underside."
-            ),
             reversed_joints=backwards.replace(",", " ").split(),
+            workspace=self._workspace(),
+        )
+
+    def _workspace(self) -> Workspace:
+        pan_known = self.setting("pan_known", False, "Vouch for pan's sign and pan_zero_rad.")
+        pan_zero_rad = self.setting("pan_zero_rad", 0.0, "What pan reads when pointing forwards.")
+        box = self.setting("keep_in_m", "", "A box's back, front, right, left and top.")
+        try:
+            keep_in_m = tuple(map(float, box.replace(",", " ").split()))
+        except ValueError:
+            raise InputError(f"keep_in_m must be five numbers, not '{box}'") from None
+        return Workspace(
+            self.setting("table_height_m", 0.0, "The table above the base's underside."),
+            self.setting("tool_length_m", 0.0, "How far a tool reaches beyond the fingertips."),
+            self.setting("payload_kg", 0.0, "The mass at the tip."),
+            keep_in_m,
+            pan_zero_rad if pan_known else None,
         )
 
     def _find_arm(self) -> tuple[str, Path]:
@@ -92,7 +108,7 @@ class BridgeNode(RunNode):
             self.log.info(f"{self._run.causes[0]} Parking; Ctrl+C now holds the arm where it is.")
         if self._run.phase.final:
             if self._run.causes:
-                raise CalibError(self._run.ending)
+                raise CalibError(self._run.ending_with_ways_on(self._port))
             self.log.info(self._run.ending)
             self.finished = True
 

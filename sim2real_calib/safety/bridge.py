@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
@@ -15,8 +16,9 @@ from sim2real_calib.logs import topics
 from sim2real_calib.logs.topics import JointSample, Topic
 from sim2real_calib.safety.description import ArmDescription
 from sim2real_calib.safety.diagnostics import Diagnostics
-from sim2real_calib.safety.preflight import check_arm, remarks
+from sim2real_calib.safety.preflight import check_arm, median_supply_v, remarks
 from sim2real_calib.safety.run import Phase, Run
+from sim2real_calib.safety.workspace import Workspace
 
 type Clock = Callable[[], int]
 """Returns nanoseconds."""
@@ -24,6 +26,7 @@ type Publish = Callable[[Topic, bytes, int], None]
 """Takes a topic, a CDR message and its stamp."""
 
 _MAX_FAILURES = 10
+_FORGIVEN_PER_CYCLE = 0.1  # So a bus that loses one cycle in ten, or more, is given up.
 _CHECK_READINGS = 5
 _HALF_READ_NS = 1_000_000
 
@@ -33,17 +36,15 @@ class BridgeSettings:
     """What the user may choose. The bridge node's parameters describe each one."""
 
     rate_hz: float = 100.0
-    command_timeout_s: float = 0.5
-    table_height_m: float = 0.0
+    command_timeout_s: float = 0.18
     reversed_joints: Sequence[str] = ()
+    workspace: Workspace = field(default_factory=Workspace)
 
     def __post_init__(self) -> None:
         if not 50 <= self.rate_hz <= 250:
             raise InputError(f"the rate must be 50 to 250 Hz, not {self.rate_hz:g}")
         if not 0 < self.command_timeout_s <= 5:
             raise InputError("the command timeout must be above 0 and at most 5 s")
-        if not abs(self.table_height_m) <= 2:
-            raise InputError(f"the table height is in metres, so not {self.table_height_m:g}")
         if unknown := [name for name in self.reversed_joints if name not in JOINTS]:
             raise InputError(f"there is no joint '{unknown[0]}', only {', '.join(JOINTS)}")
 
@@ -76,19 +77,32 @@ class Bridge:
         settings: BridgeSettings,
         clock: Clock,
         publish: Publish,
+        rest_rad: Floats | None = None,
     ) -> None:
         self._bus = bus
         self._clock = clock
         self._publish = publish
-        self.arm = _inspect(bus, calibration, settings)
+        self.arm = _inspect(bus, calibration, settings, rest_rad)
         self.run = Run(self.arm, settings.command_timeout_s)
         self._diagnostics = Diagnostics()
-        self._failures = 0
+        self._failures = 0.0
         self._driving = False
         self._status: tuple[Phase, int] | None = None
         self._stopped_ns: int | None = None
         publish(topics.DESCRIPTION, topics.encode_document(self.arm.to_document()), clock())
         self.publish_status()
+
+    @classmethod
+    def for_parking(cls, bus: Bus, before: ArmDescription, clock: Clock) -> Self:
+        """Return a bridge whose cycles fold an arm, from any pose, as it was ``before`` a run."""
+        settings = BridgeSettings(
+            rate_hz=before.rate_hz,
+            reversed_joints=np.array(JOINTS)[before.signs < 0].tolist(),
+            workspace=before.workspace,
+        )
+        bridge = cls(bus, before.calibration, settings, clock, lambda *_: None, before.rest_rad)
+        bridge.run.recover()
+        return bridge
 
     def command(self, command: JointSample) -> None:
         self.run.command(command, self._clock())
@@ -97,7 +111,7 @@ class Bridge:
         """Read, decide and write once. Return the reading, or None if a transfer failed."""
         try:
             state = self._exchange()
-            self._failures = 0
+            self._failures = max(0, self._failures - _FORGIVEN_PER_CYCLE)
         except BusError as error:
             state = None
             self._failures += 1
@@ -161,17 +175,22 @@ class Bridge:
         self._publish(topics.RUN_STATUS, topics.encode_document(document), now_ns)
 
 
-def _inspect(bus: Bus, calibration: ArmCalibration, settings: BridgeSettings) -> ArmDescription:
+def _inspect(
+    bus: Bus, calibration: ArmCalibration, settings: BridgeSettings, rest_rad: Floats | None
+) -> ArmDescription:
     registers = bus.read_registers()
     readings = _read_several(bus)
-    check_arm(calibration, registers, readings, settings.signs)
-    reach_rad = calibration.half_range_rad
+    check_arm(calibration, registers, readings, settings.signs, to_park=rest_rad is not None)
+    if rest_rad is None:
+        reach_rad = calibration.half_range_rad
+        rest_rad = calibration.to_rad(readings[-1].position_ticks).clip(-reach_rad, reach_rad)
     return ArmDescription(
         calibration=calibration,
         registers={joint: _while_driven(registers[joint]) for joint in JOINTS},
-        rest_rad=calibration.to_rad(readings[-1].position_ticks).clip(-reach_rad, reach_rad),
+        rest_rad=rest_rad,
         signs=settings.signs,
-        table_height_m=settings.table_height_m,
+        workspace=settings.workspace,
+        supply_v=median_supply_v(readings),
         rate_hz=settings.rate_hz,
         notes=remarks(registers),
     )

@@ -1,98 +1,114 @@
-"""Checks paths in MuJoCo for the arm hitting itself or the table."""
+"""Checks poses and paths in MuJoCo for the arm hitting itself, the table or the keep-in box."""
 
 import itertools
 
 import mujoco
 import numpy as np
 
-from sim2real_calib.arm.so101 import JOINTS, MJCF_PATH
-from sim2real_calib.arrays import Bools, Floats
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arrays import Floats, Ints
 from sim2real_calib.safety.description import ArmDescription
+from sim2real_calib.safety.loads import OFFSETS_RAD, PITCHING, Loads
+from sim2real_calib.safety.scene import build_scene, to_model_rad
 
-OFFSET_MARGIN_RAD = np.radians(15)
-"""How far the zeros of lift, elbow and wrist may lie from the model's, not being known yet."""
+RESOLUTION_M = 0.02
+"""No part of the arm moves further than this between two poses that are checked."""
 
-_MARGINS_M = np.array([0.003, 0.02])  # To the arm itself, and to the table.
+# To the arm itself, the table and the box. A plan keeps further off, so the guard lets it pass.
+GUARD_MARGINS_M = np.array([0.0, 0.01, 0.01])
+PLAN_MARGINS_M = np.array([0.003, 0.02, 0.025])
+
 _SLACK_M = 0.004
-_RESOLUTION_RAD = 0.05
-_FOLDING = [JOINTS.index(joint) for joint in ("shoulder_lift", "elbow_flex")]
-_GRIPPER = JOINTS.index("gripper")
-
-# Every extreme of those three offsets. The roll's zero is arbitrary, so it differs in each.
-_OFFSETS_RAD = np.array(
-    [
-        [0, *(OFFSET_MARGIN_RAD * np.array(corner)), 3 * turn * np.pi / 4, 0]
-        for turn, corner in enumerate(itertools.product((-1, 1), repeat=3))
-    ]
-)
+_FOLDING = slice(1, 3)
+_LEVERS_M = np.array([0.45, 0.42, 0.31, 0.17, 0.05, 0.08])
+_UNKNOWN_PAN = list(itertools.product((1, -1), np.radians([0, -30, 30])))
+"""Signs and zeros. Real arms' sweeps differ by 55°, and the zero is the middle of the sweep."""
+_ROLLS_RAD = np.array([0, *(3 * np.pi / 4 * np.arange(8))])
+"""The roll's zero is arbitrary, so it differs for each of ``OFFSETS_RAD``."""
 
 
 class Clearance:
-    """The package's model on the user's table. Paths are rows of angles in the arm's frame."""
+    """The arm in its workspace. Paths are rows of goals in the arm's frame."""
 
     def __init__(self, arm: ArmDescription) -> None:
-        spec = mujoco.MjSpec.from_file(str(MJCF_PATH))
-        for geom in spec.geoms:
-            geom.margin = _MARGINS_M[0]
-        spec.worldbody.add_geom(
-            name="table",
-            type=mujoco.mjtGeom.mjGEOM_PLANE,
-            size=[0, 0, 1],
-            pos=[0, 0, arm.table_height_m],
-            margin=_MARGINS_M[1],
-        )
-        spec.add_exclude(bodyname1="world", bodyname2="shoulder")  # It only turns in place.
-        self._model = spec.compile()
+        workspace = arm.workspace
+        self._arm = arm
+        self._loads = Loads(arm)
+        self._model = build_scene(workspace, PLAN_MARGINS_M[0], PLAN_MARGINS_M.max())
         self._data = mujoco.MjData(self._model)
-        self._table = self._model.geom("table").id
-        self._signs = arm.signs
-        self._zero_rad = np.zeros(len(JOINTS))
-        closed_rad = self._model.jnt_range[_GRIPPER, 0]
-        self._zero_rad[_GRIPPER] = closed_rad + arm.calibration.half_range_rad[_GRIPPER]
+        planes = self._model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE
+        self._kinds = np.where(planes, 2, 0)  # Indexes the margins.
+        self._kinds[0] = 1
+        pan_matters = workspace.keep_in_m and workspace.pan_zero_rad is None
+        self._pans = _UNKNOWN_PAN if pan_matters else _UNKNOWN_PAN[:1]
+        self._levers_m = _LEVERS_M + workspace.tool_length_m * (np.arange(len(JOINTS)) < 4)
+        if not workspace.keep_in_m:
+            self._levers_m[0] = 0.1  # Only the base is then in pan's way.
 
-    def obstacle(self, path_rad: Floats) -> str | None:
-        """Say what the arm could hit on this path, whatever its offsets within the margin."""
-        poses_rad = self._model_poses(path_rad)
-        for offset_rad in (np.zeros(len(JOINTS)), *_OFFSETS_RAD):
-            if obstacle := self._first_obstacle(poses_rad + offset_rad, _MARGINS_M):
+    def travel_m(self, change_rad: Floats) -> Floats:
+        """Return the furthest that a change of pose can take any part towards an obstacle."""
+        return np.asarray(np.abs(change_rad) @ self._levers_m)
+
+    def obstacle(self, path_rad: Floats, margins_m: Floats = GUARD_MARGINS_M) -> str | None:
+        """Say what the arm could hit on this path, sagging as it will, whatever its offsets."""
+        goals_rad = self._evenly(path_rad)
+        poses_rad = to_model_rad(self._arm, goals_rad + self._loads.sag_rad(goals_rad))
+        poses_rad[..., PITCHING] += OFFSETS_RAD[:, np.newaxis]
+        poses_rad[..., JOINTS.index("wrist_roll")] += _ROLLS_RAD[:, np.newaxis]
+        for sign, zero_rad in self._pans:
+            turned_rad = poses_rad.reshape(-1, len(JOINTS)).copy()
+            turned_rad[:, 0] = sign * turned_rad[:, 0] + zero_rad
+            if obstacle := self._first_obstacle(turned_rad, margins_m):
                 return obstacle
         return None
 
-    def obstacle_leaving_rest(self, path_rad: Floats) -> str | None:
+    def obstacle_from_contact(self, path_rad: Floats) -> str | None:
         """Say what the arm would press into further than it does at the path's start.
 
         At rest it touches itself, its stops and perhaps the table, so no margin is to be had.
         """
-        poses_rad = self._model_poses(path_rad)
+        poses_rad = to_model_rad(self._arm, self._evenly(path_rad))
         # A reading beyond the stop that the joint rests on is an offset, not a deeper fold.
+        folded_rad = poses_rad[0, _FOLDING]
+        poses_rad[:, _FOLDING] += folded_rad.clip(*self._model.jnt_range[_FOLDING].T) - folded_rad
         poses_rad[:, _FOLDING] = poses_rad[:, _FOLDING].clip(*self._model.jnt_range[_FOLDING].T)
-        at_rest_m = np.zeros_like(_MARGINS_M)
-        distances_m, on_table = self._contacts(poses_rad[0])
-        np.minimum.at(at_rest_m, on_table.astype(int), distances_m)
-        return self._first_obstacle(poses_rad, at_rest_m - _SLACK_M)
+        at_start_m = np.zeros_like(GUARD_MARGINS_M)
+        self._collide(poses_rad[0])
+        np.minimum.at(at_start_m, self._contact_kinds(), self._data.contact.dist)
+        return self._first_obstacle(poses_rad, at_start_m - _SLACK_M)
 
-    def _model_poses(self, path_rad: Floats) -> Floats:
+    def wall(self, path_rad: Floats) -> str | None:
+        """Like ``obstacle``, but for the keep-in box alone."""
+        return self.obstacle(path_rad, np.array([-np.inf, -np.inf, GUARD_MARGINS_M[2]]))
+
+    def _evenly(self, path_rad: Floats) -> Floats:
         """Return poses at even distances along the path, however fast or slowly it is sampled."""
-        steps_rad = np.abs(np.diff(path_rad, axis=0)).max(axis=1)
-        along_rad = np.concatenate([[0], np.cumsum(steps_rad)])
-        samples_rad = np.linspace(0, along_rad[-1], int(along_rad[-1] / _RESOLUTION_RAD) + 2)
-        poses_rad = np.column_stack([np.interp(samples_rad, along_rad, a) for a in path_rad.T])
-        return np.asarray(poses_rad * self._signs + self._zero_rad)
+        if len(path_rad) == 1:
+            return path_rad
+        along_m = np.concatenate([[0], np.cumsum(self.travel_m(np.diff(path_rad, axis=0)))])
+        samples_m = np.linspace(0, along_m[-1], int(along_m[-1] / RESOLUTION_M) + 2)
+        return np.column_stack([np.interp(samples_m, along_m, angle) for angle in path_rad.T])
 
     def _first_obstacle(self, poses_rad: Floats, least_m: Floats) -> str | None:
         for pose_rad in poses_rad:
-            distances_m, on_table = self._contacts(pose_rad)
-            for contact in np.flatnonzero(distances_m < least_m[on_table.astype(int)]):
+            if not self._collide(pose_rad):
+                continue
+            kinds = self._contact_kinds()
+            for contact in np.flatnonzero(self._data.contact.dist < least_m[kinds]):
                 bodies = self._model.geom_bodyid[self._data.contact.geom[contact]]
                 first, second = (self._model.body(body).name for body in bodies)
-                return f"the {second} could hit the {'table' if on_table[contact] else first}"
+                what = (f"hit the {first}", "hit the table", "leave the keep-in box")
+                return f"the {second} could {what[kinds[contact]]}".replace(
+                    "moving_jaw_so101_v1", "jaw"
+                )
         return None
 
-    def _contacts(self, pose_rad: Floats) -> tuple[Floats, Bools]:
-        """Return the distance of each near contact, and whether it is with the table."""
-        self._data.qpos[:] = pose_rad
+    def _collide(self, pose_rad: Floats) -> int:
+        self._data.qpos = pose_rad
         mujoco.mj_kinematics(self._model, self._data)
         mujoco.mj_collision(self._model, self._data)
-        contact = self._data.contact
+        return int(self._data.ncon)
+
+    def _contact_kinds(self) -> Ints:
         # MuJoCo orders a pair by shape, which puts a plane first.
-        return contact.dist, contact.geom1 == self._table
+        return np.asarray(self._kinds[self._data.contact.geom1])

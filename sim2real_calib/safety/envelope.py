@@ -11,6 +11,9 @@ from sim2real_calib.arrays import Floats
 STOP_MARGIN_RAD = 0.1
 """Kept from each end of LeRobot's range, where the hard stops and the encoder's seam can lie."""
 
+MAX_JUMP_RAD = 1.0
+"""A target further than this from the one before is a mistake, not a step."""
+
 
 @dataclass(frozen=True)
 class Envelope:
@@ -26,10 +29,12 @@ class Envelope:
     max_acceleration_rad_s2: float = 60.0
 
     @classmethod
-    def around_rest(cls, calibration: ArmCalibration, rest_rad: Floats) -> Self:
-        """Keep clear of the stops, except as far as the arm already leans on them at rest."""
+    def around(cls, calibration: ArmCalibration, *poses_rad: Floats) -> Self:
+        """Keep clear of the stops, except as far as the arm leans on them in these poses."""
         reach_rad = calibration.half_range_rad - STOP_MARGIN_RAD
-        return cls(np.minimum(-reach_rad, rest_rad), np.maximum(reach_rad, rest_rad))
+        return cls(
+            np.min([-reach_rad, *poses_rad], axis=0), np.max([reach_rad, *poses_rad], axis=0)
+        )
 
     def clip(self, angles_rad: Floats) -> Floats:
-        return np.clip(angles_rad, self.low_rad, self.high_rad)
+        return angles_rad.clip(self.low_rad, self.high_rad)

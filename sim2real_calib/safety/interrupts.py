@@ -16,16 +16,19 @@ class Interrupts:
 
     Attributes:
         first_s: When it was first asked to end, on the monotonic clock.
-        insisted: Whether Ctrl+C came after that.
+        keyed: Whether any request was Ctrl+C.
+        insisted: Whether Ctrl+C came after the first request.
     """
 
     first_s: float | None = None
+    keyed: bool = False
     insisted: bool = False
 
     def __bool__(self) -> bool:
         return self.first_s is not None
 
     def note(self, number: int, now_s: float) -> None:
+        self.keyed |= number == signal.SIGINT
         if self.first_s is None:
             self.first_s = now_s
         elif number == signal.SIGINT and now_s - self.first_s > _ECHO_S:

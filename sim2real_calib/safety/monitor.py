@@ -5,27 +5,26 @@ to catch up, never less.
 """
 
 import math
-from collections import deque
-from collections.abc import Iterator, Mapping
+import statistics
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from sim2real_calib.arm.bus import Feedback
 from sim2real_calib.arm.registers import Alarm
-from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK
-from sim2real_calib.arrays import Bools, Floats
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arrays import Floats
+from sim2real_calib.logs.topics import NS_PER_S, JointSample
 from sim2real_calib.safety.description import ArmDescription
+from sim2real_calib.safety.loads import Loads
+from sim2real_calib.safety.tracking import DEBOUNCE_S, JointTracker
 
-# Lift and elbow get more, as gravity and friction hold a 5 V arm some 0.2 rad from its goal.
-_TRACKING_RAD = np.array([0.2, 0.3, 0.3, 0.2, 0.2, 0.2])
-_LAG_S = 0.5
-_DEBOUNCE_S = 0.1
-_STILL_RAD = 6 * RAD_PER_TICK
-_STALL_SWEEP_RAD = 0.25
-_STRAIN_S = 1.0  # The firmware's overload protection lets go of the joint after 2 s.
-_JUMP_RAD = math.pi / 2
+_JUMP_RAD = 0.3
+_FASTEST_RAD_S = 10.0  # Twice the servo's own top speed.
 _MAX_TEMPERATURE_C = 65
+_SUPPLY_SHARES = (0.8, 1.2)  # Of the voltage that the plan was checked for.
+_NEW_POSE_RAD = 0.08
 
 
 @dataclass(frozen=True)
@@ -49,91 +48,76 @@ def name_alarms(status: int) -> str:
 
 
 class Monitor:
-    """Compares each reading with the goals that were sent before it."""
+    """Compares each reading with the goals that were sent before it.
+
+    Attributes:
+        joints: Each joint's tracker.
+    """
 
     def __init__(self, arm: ArmDescription, start_rad: Floats) -> None:
-        self._rate_hz = arm.rate_hz
-        self._strain_duty = np.array([_strain_duty(arm.registers[joint]) for joint in JOINTS])
-        # A gain below LeRobot's needs a larger error for the same torque.
-        gains = np.array([arm.registers[joint]["P_Coefficient"] for joint in JOINTS])
-        self._softness = (16 / gains.clip(min=8)).clip(min=1)
-        lag_cycles = round(_LAG_S * arm.rate_hz)
-        self._goals_rad = deque([start_rad] * lag_cycles, maxlen=lag_cycles)
-        self._last_rad = self._still_at_rad = start_rad
-        self._still_cycles = np.zeros(len(JOINTS))
-        self._swept_low_rad = self._swept_high_rad = start_rad
-        self._cycles = dict.fromkeys(("tracking", "strain", "alarm", "heat"), self._still_cycles)
-
-    def check(self, goal_rad: Floats, position_rad: Floats, feedback: Feedback) -> Stop | None:
-        """Take the latest goal and reading, and return the gravest reason to stop, if any."""
-        self._goals_rad.append(goal_rad)
-        stops = [
-            *self._jumps(position_rad),
-            *self._blockages(position_rad, feedback),
-            *self._ailments(feedback),
+        self._arm = arm
+        self._loads = Loads(arm)
+        self.joints = [
+            JointTracker(arm.registers[joint], duty_per_rad, arm.rate_hz, angle_rad)
+            for joint, duty_per_rad, angle_rad in zip(
+                JOINTS, self._loads.duty_per_rad.tolist(), start_rad.tolist(), strict=True
+            )
         ]
-        return stops[0] if stops else None
+        self._last: JointSample | None = None
+        self._lost: set[int] = set()
+        self._cycles: dict[tuple[str, int], int] = {}
+        self._explain(start_rad)
 
-    def _jumps(self, position_rad: Floats) -> Iterator[Stop]:
-        jumps_rad, self._last_rad = np.abs(position_rad - self._last_rad), position_rad
-        for index in np.flatnonzero(jumps_rad > _JUMP_RAD):
-            yield Stop(
-                f"{JOINTS[index]}'s encoder jumped by {math.degrees(jumps_rad[index]):.0f}°. "
-                "Its seam may lie inside the joint's travel: run lerobot-calibrate."
-            )
+    def check(self, goal_rad: Floats, state: JointSample, feedback: Feedback) -> list[Stop]:
+        """Take the latest goal and reading, and return the reasons to stop, likeliest first."""
+        return [*self._jumps(state), *self._ailments(feedback), *self.blockages(goal_rad, state)]
 
-    def _blockages(self, position_rad: Floats, feedback: Feedback) -> Iterator[Stop]:
-        # Lag explains any position among the recent goals.
-        goals_rad = np.array(self._goals_rad)
-        error_rad = np.abs(position_rad - np.clip(position_rad, goals_rad.min(0), goals_rad.max(0)))
-        astray = self._lasts("tracking", error_rad > _TRACKING_RAD * self._softness, _DEBOUNCE_S)
-        ignored_rad = self._ignored_sweep_rad(position_rad)
-        straining = (np.abs(feedback.load) > self._strain_duty) & (self._still_cycles > 0)
-        strained = self._lasts("strain", straining, _STRAIN_S)
-        deaf = ignored_rad > _STALL_SWEEP_RAD * self._softness
-        blocked = np.flatnonzero(astray | strained | deaf)
-        for index in blocked:
-            if astray[index]:
-                what = f"has a tracking error of {math.degrees(error_rad[index]):.0f}°"
-            elif strained[index]:
-                what = f"stalled at {abs(feedback.load[index]):.0%} of full drive"
-            else:
-                what = f"stalled while its goal moved by {math.degrees(ignored_rad[index]):.0f}°"
-            yield Stop(
-                f"{JOINTS[index]} {what}. Look for an obstacle, a tight cable or too much load.",
-                pushing=tuple(blocked.tolist()),
-            )
-
-    def _ignored_sweep_rad(self, position_rad: Floats) -> Floats:
-        """Return the span of the goals that each joint had time to answer, and did not."""
-        moved = np.abs(position_rad - self._still_at_rad) > _STILL_RAD
-        self._still_at_rad = np.where(moved, position_rad, self._still_at_rad)
-        self._still_cycles = np.where(moved, 0, self._still_cycles + 1)
-        age = len(self._goals_rad) // 2
-        goal_rad, waited = self._goals_rad[-1 - age], self._still_cycles > age
-        self._swept_low_rad = np.where(waited, np.minimum(self._swept_low_rad, goal_rad), goal_rad)
-        self._swept_high_rad = np.where(
-            waited, np.maximum(self._swept_high_rad, goal_rad), goal_rad
+    def blockages(self, goal_rad: Floats, state: JointSample) -> Iterator[Stop]:
+        if np.abs(state.position_rad - self._explained_at_rad).max() > _NEW_POSE_RAD:
+            self._explain(state.position_rad)
+        readings = zip(
+            goal_rad.tolist(), state.position_rad.tolist(), state.duty.tolist(), strict=True
         )
-        return self._swept_high_rad - self._swept_low_rad
+        for index, reading in enumerate(readings):
+            if index not in self._lost and (what := self.joints[index].check(*reading)):
+                cure = "Look for an obstacle, a tight cable or too much load."
+                yield Stop(f"{JOINTS[index]} {what}. {cure}", pushing=(index,))
+
+    def _explain(self, pose_rad: Floats) -> None:
+        self._explained_at_rad = pose_rad
+        # Stay below the firmware's overload protection, which would let go of the joint.
+        cap = 0.95 * self._loads.overload_duty
+        least, most = np.clip(self._loads.explained_duty(pose_rad), -cap, cap).tolist()
+        for joint, *explained in zip(self.joints, least, most, strict=True):
+            joint.explained_duty = explained[0], explained[1]
+
+    def _jumps(self, state: JointSample) -> Iterator[Stop]:
+        last, self._last = self._last or state, state
+        reach_rad = _JUMP_RAD + _FASTEST_RAD_S * (state.stamp_ns - last.stamp_ns) / NS_PER_S
+        for index, jump_rad in enumerate((state.position_rad - last.position_rad).tolist()):
+            if abs(jump_rad) > min(reach_rad, math.pi):
+                self._lost.add(index)  # A goal that followed this reading could be a full turn.
+                yield Stop(
+                    f"{JOINTS[index]}'s encoder jumped by {abs(math.degrees(jump_rad)):.0f}°. "
+                    "Its seam may lie inside the joint's travel: run lerobot-calibrate."
+                )
 
     def _ailments(self, feedback: Feedback) -> Iterator[Stop]:
-        for index in np.flatnonzero(self._lasts("alarm", feedback.status != 0, 2 * _DEBOUNCE_S)):
-            status = int(feedback.status[index])
-            pushing = (int(index),) if status & (Alarm.OVERLOAD | Alarm.CURRENT) else ()
-            yield Stop(f"{JOINTS[index]} reports an alarm: {name_alarms(status)}.", pushing=pushing)
-        hot = feedback.temperature_c >= _MAX_TEMPERATURE_C
-        for index in np.flatnonzero(self._lasts("heat", hot, 2 * _DEBOUNCE_S)):
-            yield Stop(
-                f"{JOINTS[index]} is hot: its temperature is {feedback.temperature_c[index]} °C.",
-                park=True,
-            )
+        before, self._cycles = self._cycles, {}
 
-    def _lasts(self, name: str, condition: Bools, duration_s: float) -> Bools:
-        self._cycles[name] = np.where(condition, self._cycles[name] + 1, 0)
-        return self._cycles[name] >= duration_s * self._rate_hz
+        def lasts(name: str, index: int = 0) -> bool:
+            self._cycles[name, index] = cycles = before.get((name, index), 0) + 1
+            return cycles >= DEBOUNCE_S * self._arm.rate_hz
 
-
-def _strain_duty(registers: Mapping[str, int]) -> float:
-    """Return a duty a little below that at which this servo gives up or can give no more."""
-    return 0.95 * min(registers["Overload_Torque"] / 100, registers["Torque_Limit"] / 1000)
+        supply_v, usual_v = statistics.median(feedback.voltage_v.tolist()), self._arm.supply_v
+        if not _SUPPLY_SHARES[0] <= supply_v / usual_v <= _SUPPLY_SHARES[1] and lasts("supply"):
+            cause = f"The supply voltage went from {usual_v:.1f} to {supply_v:.1f} V."
+            yield Stop(f"{cause} Check the power supply.", park=True)
+        for index, status in enumerate(feedback.status.tolist()):
+            if status and lasts("alarm", index):
+                strained = status & (Alarm.OVERLOAD | Alarm.CURRENT) and index not in self._lost
+                cause = f"{JOINTS[index]} reports an alarm: {name_alarms(status)}."
+                yield Stop(cause, pushing=(index,) if strained else ())
+        for index, celsius in enumerate(feedback.temperature_c.tolist()):
+            if celsius >= _MAX_TEMPERATURE_C and lasts("heat", index):
+                yield Stop(f"{JOINTS[index]} is hot: its temperature is {celsius} °C.", park=True)

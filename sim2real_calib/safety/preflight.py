@@ -18,6 +18,7 @@ _SUPPLY_V = (4.5, 13.5)
 _MAX_START_TEMPERATURE_C = 55
 _SEAM_MARGIN_TICKS = 20
 _BEYOND_RANGE_TICKS = 60
+_MULTI_TURN_BIT = 0x10
 _TRAVEL_DEG = {
     "shoulder_pan": (120, 280),
     "shoulder_lift": (160, 250),
@@ -26,7 +27,7 @@ _TRAVEL_DEG = {
     "wrist_roll": (120, 360),
     "gripper": (60, 180),
 }
-_FOLDED_RAD = {"shoulder_lift": -1.3, "elbow_flex": 1.15}
+_FOLDED_RAD = {"shoulder_lift": -1.3, "elbow_flex": 1.15, "wrist_flex": 0.2}
 """A folded arm has these joints at least this far from zero, on this side."""
 _LEROBOT_TUNING = {
     "P_Coefficient": 16,
@@ -42,18 +43,24 @@ class RefusalError(CalibError):
 
 
 def check_arm(
-    calibration: ArmCalibration, registers: Registers, readings: Sequence[Feedback], signs: Floats
+    calibration: ArmCalibration,
+    registers: Registers,
+    readings: Sequence[Feedback],
+    signs: Floats,
+    to_park: bool = False,
 ) -> None:
     """Raise a ``RefusalError`` that lists every problem with its cure.
 
-    It takes several readings because single voltages and alarms are unreliable.
+    It takes several readings because single voltages and alarms are unreliable. An arm that is
+    only to be parked may be warm, and in any pose.
     """
     ticks = readings[-1].position_ticks
-    problems = list(_health_problems(readings))
+    problems = list(_health_problems(readings, math.inf if to_park else _MAX_START_TEMPERATURE_C))
     if mismatched := [
         joint
         for joint, entry in zip(JOINTS, calibration.joints, strict=True)
-        if not _matches(entry, registers[joint])
+        if (entry.homing_offset, entry.range_min, entry.range_max)
+        != stored_calibration(registers[joint])
     ]:
         problems.append(
             f"The calibration file disagrees with what is stored in {', '.join(mismatched)}. "
@@ -62,7 +69,8 @@ def check_arm(
     else:
         for joint, entry, position in zip(JOINTS, calibration.joints, ticks, strict=True):
             problems += _joint_problems(joint, entry, registers[joint], int(position))
-    problems = problems or list(_pose_problems(signs * calibration.to_rad(ticks)))
+    if not (problems or to_park):
+        problems += _pose_problems(signs * calibration.to_rad(ticks))
     if problems:
         raise RefusalError("\n  ".join(["the arm was not moved:", *problems]))
 
@@ -77,6 +85,11 @@ def remarks(registers: Registers) -> tuple[str, ...]:
             f"The gains or the acceleration cap of {', '.join(untuned)} are not LeRobot's, so the "
             "model will not hold once LeRobot has set them. Connecting with LeRobot once sets them."
         )
+    if counting := [joint for joint in JOINTS if registers[joint]["Phase"] & _MULTI_TURN_BIT]:
+        notes.append(
+            f"{', '.join(counting)} reports whole turns too (Phase bit 4), which can spoil "
+            "lerobot-calibrate. Connecting with LeRobot once clears that."
+        )
     firmware = {
         joint: "{Firmware_Major_Version}.{Firmware_Minor_Version}".format_map(registers[joint])
         for joint in JOINTS
@@ -87,8 +100,12 @@ def remarks(registers: Registers) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def _health_problems(readings: Sequence[Feedback]) -> Iterator[str]:
-    supply_v = float(np.median([reading.voltage_v for reading in readings]))
+def median_supply_v(readings: Sequence[Feedback]) -> float:
+    return float(np.median([reading.voltage_v for reading in readings]))
+
+
+def _health_problems(readings: Sequence[Feedback], max_temperature_c: float) -> Iterator[str]:
+    supply_v = median_supply_v(readings)
     if not _SUPPLY_V[0] <= supply_v <= _SUPPLY_V[1]:
         yield f"The supply voltage is {supply_v:.1f} V. Connect the arm's own power supply."
     alarms = np.bitwise_and.reduce([reading.status for reading in readings])
@@ -99,15 +116,14 @@ def _health_problems(readings: Sequence[Feedback]) -> Iterator[str]:
                 f"{joint} reports an alarm: {name_alarms(int(alarm))}. Check that {supply_v:.1f} V "
                 "suits this servo and that nothing blocks it, then switch the power off and on."
             )
-        if temperature_c > _MAX_START_TEMPERATURE_C:
+        if temperature_c > max_temperature_c:
             yield f"{joint} is hot: its temperature is {temperature_c:.0f} °C. Let it cool."
 
 
-def _matches(entry: JointCalibration, registers: Mapping[str, int]) -> bool:
-    return (entry.homing_offset, entry.range_min, entry.range_max) == (
-        registers["Homing_Offset"],
-        registers["Min_Position_Limit"],
-        registers["Max_Position_Limit"],
+def stored_calibration(registers: Mapping[str, int]) -> tuple[int, ...]:
+    """Return the homing offset and the range that LeRobot stored in a servo."""
+    return tuple(
+        registers[r] for r in ("Homing_Offset", "Min_Position_Limit", "Max_Position_Limit")
     )
 
 
@@ -116,6 +132,10 @@ def _joint_problems(
 ) -> Iterator[str]:
     if mode := registers["Operating_Mode"]:
         yield f"{joint} is in mode {mode}, not position mode. Connecting with LeRobot once sets it."
+    if not (
+        registers["P_Coefficient"] and registers["Torque_Limit"] and registers["Overload_Torque"]
+    ):
+        yield f"{joint} has a gain or torque limit of 0. Connect with LeRobot, then restart it."
     travel_deg = math.degrees((entry.range_max - entry.range_min) * RAD_PER_TICK)
     least_deg, most_deg = _TRAVEL_DEG[joint]
     if not least_deg <= travel_deg <= most_deg:
@@ -136,13 +156,14 @@ def _joint_problems(
 
 
 def _pose_problems(signed_rad: Floats) -> Iterator[str]:
-    """The folded pose is where torque can be released, and it shows these two joints' signs."""
+    """The folded pose is where torque can be released, and it shows these three joints' signs."""
     for joint, folded_rad in _FOLDED_RAD.items():
         angle_rad = signed_rad[JOINTS.index(joint)]
         if angle_rad / folded_rad < 1:
             yield (
                 f"{joint} is at {math.degrees(angle_rad):.0f}°, but at rest it is beyond "
-                f"{math.degrees(folded_rad):.0f}°. Fold the arm into its rest pose."
+                f"{math.degrees(folded_rad):.0f}°. Fold the arm into its rest pose, with the "
+                "gripper pointing down, or run `sim2real-calib park`."
                 + (
                     " If it is folded, this joint counts backwards: name it as a reversed joint."
                     if angle_rad / folded_rad <= -1

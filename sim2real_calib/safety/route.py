@@ -6,11 +6,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
-from sim2real_calib.safety.clearance import Clearance
+from sim2real_calib.safety.clearance import RESOLUTION_M, Clearance
 from sim2real_calib.safety.description import ArmDescription
+from sim2real_calib.safety.preflight import RefusalError
 
 GENTLE_RAD_S = 0.8
+MORE_ROOM = (
+    "Check the table height, the tool length and the calibration file. A keep-in box must leave "
+    "room on both sides until pan's zero is given."
+)
 
 _RAISE_RAD = np.array([0, 0.15, -0.6, 0, 0, 0])
 """Opening the elbow first lifts the gripper off the base and the table."""
@@ -42,15 +48,67 @@ def way_out(arm: ArmDescription) -> list[Floats]:
     return [arm.rest_rad, arm.rest_rad + arm.signs * _RAISE_RAD, home_rad]
 
 
-def way_back(arm: ArmDescription, clearance: Clearance, start_rad: Floats) -> list[Floats] | None:
-    """Return the waypoints from ``start_rad`` to rest, or None if that way may not be clear."""
-    route = way_out(arm)
-    for leg, (inner_rad, outer_rad) in enumerate(itertools.pairwise(route)):
-        if _distance_rad(start_rad, inner_rad, outer_rad) < _ON_ROUTE_RAD:
-            return [start_rad, *route[leg::-1]]
-    if clearance.obstacle(np.array([start_rad, route[-1]])):
+class Route:
+    """Where an arm may go: wherever it is clear, and along the way out, where it cannot be.
+
+    Raises:
+        RefusalError: The arm cannot unfold from its rest pose.
+    """
+
+    def __init__(self, arm: ArmDescription) -> None:
+        self._clearance = Clearance(arm)
+        self._waypoints_rad = way_out(arm)
+        self._checked_rad = arm.rest_rad
+        path_rad = np.array(self._waypoints_rad)
+        if obstacle := self._clearance.obstacle_from_contact(path_rad):
+            raise RefusalError(
+                f"the arm was not moved: while it unfolds, {obstacle}. Close the gripper, fold the "
+                "arm fully, and point the gripper forwards and down."
+            )
+        if obstacle := self._clearance.wall(path_rad) or self._clearance.obstacle(path_rad[-1:]):
+            raise RefusalError(f"the arm was not moved: while it unfolds, {obstacle}. {MORE_ROOM}")
+
+    def obstacle(self, goal_rad: Floats) -> str | None:
+        """Say what the arm could hit at this goal, the next in a continuous sequence."""
+        if self._clearance.travel_m(goal_rad - self._checked_rad) < RESOLUTION_M:
+            return None
+        obstacle = self._clearance.obstacle(goal_rad[np.newaxis])
+        if obstacle and self._leg(goal_rad) is None:
+            return obstacle
+        self._checked_rad = goal_rad
         return None
-    return [start_rad, *reversed(route)]
+
+    def way_back(self, start_rad: Floats, watched: bool = False) -> list[Floats] | None:
+        """Return the waypoints to rest, or None if that way may not be clear.
+
+        While the user watches, the arm may set out from nearer an obstacle than the margins allow.
+        """
+        onward_rad = self._way_back(start_rad, watched)
+        # After a refusal the goal may lie within the margins, but the last one checked does not.
+        if (
+            not onward_rad
+            and self._clearance.travel_m(start_rad - self._checked_rad) < RESOLUTION_M
+        ):
+            onward_rad = self._way_back(self._checked_rad, watched)
+            return onward_rad and [start_rad, *onward_rad]
+        return onward_rad
+
+    def _way_back(self, start_rad: Floats, watched: bool) -> list[Floats] | None:
+        if (leg := self._leg(start_rad)) is not None:
+            return [start_rad, *self._waypoints_rad[leg::-1]]
+        check = self._clearance.obstacle_from_contact if watched else self._clearance.obstacle
+        home_rad = self._waypoints_rad[-1]
+        # Straight home, or else with the upper arm raised first.
+        for via_rad in ([], [np.where(np.array(JOINTS) == "shoulder_lift", home_rad, start_rad)]):
+            if not check(np.array([start_rad, *via_rad, home_rad])):
+                return [start_rad, *via_rad, *reversed(self._waypoints_rad)]
+        return None
+
+    def _leg(self, pose_rad: Floats) -> int | None:
+        for leg, (inner_rad, outer_rad) in enumerate(itertools.pairwise(self._waypoints_rad)):
+            if _distance_rad(pose_rad, inner_rad, outer_rad) < _ON_ROUTE_RAD:
+                return leg
+        return None
 
 
 def _distance_rad(pose_rad: Floats, start_rad: Floats, end_rad: Floats) -> float:

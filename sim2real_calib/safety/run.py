@@ -16,15 +16,17 @@ from sim2real_calib.arm.bus import Feedback
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
 from sim2real_calib.logs.topics import JointSample
-from sim2real_calib.safety.clearance import Clearance
 from sim2real_calib.safety.commands import BadCommandError, CommandQueue
 from sim2real_calib.safety.description import ArmDescription
 from sim2real_calib.safety.envelope import Envelope
 from sim2real_calib.safety.guard import Guard
+from sim2real_calib.safety.loads import Loads
 from sim2real_calib.safety.monitor import Monitor, Stop
-from sim2real_calib.safety.route import GENTLE_RAD_S, glide, way_back
+from sim2real_calib.safety.route import GENTLE_RAD_S, Route, glide
 
 _AT_REST_RAD = 0.15
+_HELD_RAD = 0.6  # No servo that still holds its goal is further from it.
+_BRAKING_S = 0.3
 _SETTLE_S = 0.4
 
 
@@ -62,18 +64,18 @@ class Phase(StrEnum):
 
 _OUTCOMES = {
     Phase.PARKED: "The arm is parked and its torque is off.",
-    Phase.HOLDING: "The servos hold their last goal. Support the arm, switch its power off, and "
-    "fold it by hand.",
+    Phase.HOLDING: "The servos hold their last goal.",
     Phase.CANCELLED: "The arm was not moved.",
 }
 
 
 class Run:
-    """Decides each cycle's goal. A stop is final: later commands are ignored.
+    """Decides each cycle's goal. A stop latches: only a new run, from rest, takes commands again.
 
     Attributes:
         phase: Where the run stands.
         causes: Why it ended early, the first reason first. Empty for a run that went well.
+        monitor: What watches the arm.
     """
 
     def __init__(self, arm: ArmDescription, command_timeout_s: float) -> None:
@@ -81,31 +83,51 @@ class Run:
         self.causes: list[str] = []
         self._arm = arm
         self._command_timeout_s = command_timeout_s
-        self._clearance = Clearance(arm)
-        self._commands = CommandQueue()
-        self._silent_cycles = 0
+        self._route = Route(arm)
+        self._commands = CommandQueue(arm.rest_rad, arm.calibration.half_range_rad)
+        self._silent_cycles = self._braking_cycles = 0
         self._may_park = True
+        self._recovering = False
+        self._relieved: set[int] = set()
         self._way_back: Iterator[Floats] = iter(())
-        self._take_hold(arm.rest_rad, arm.rest_rad)
+        self._take_hold(arm.rest_rad)
 
     @property
     def ending(self) -> str:
         """Why a finished run stopped, if it did so early, and how it left the arm."""
         return " ".join([*self.causes, self.phase.outcome])
 
+    def ending_with_ways_on(self, port: str) -> str:
+        """Return the ending of a stopped run, and what the user can do next."""
+        if self.phase is Phase.HOLDING:
+            return (
+                f"{self.ending} To fold the arm, clear its way and run `sim2real-calib park --port "
+                f"{port}`. To let it go limp in your hands, run `sim2real-calib release --port "
+                f"{port}`."
+            )
+        if self.phase is Phase.PARKED:
+            return f"{self.ending} It needs no `sim2real-calib park` or `sim2real-calib release`."
+        return self.ending
+
     def start(self) -> None:
         """Take the user's word that the arm may move. Until then, commands are ignored."""
         if self.phase is Phase.WAITING:
             self.phase = Phase.READY
+
+    def recover(self) -> None:
+        """Take the user's word that an arm which an earlier run left holding may fold."""
+        self._recovering = True
+        self.start()
 
     def command(self, command: JointSample, now_ns: int) -> None:
         if not self.phase.commanded:
             return
         try:
             self._commands.push(command, now_ns)
-            self._silent_cycles = 0
         except BadCommandError as error:
             self.stop(Stop(f"A command was refused: {error}.", park=True))
+        if not self._commands.dropped:
+            self._silent_cycles = 0
 
     def park(self) -> None:
         """End the run. It counts as complete if the commander has brought the arm back."""
@@ -131,10 +153,8 @@ class Run:
                 self.phase = Phase.CANCELLED
                 return
             self._brake()
-        # The other joints keep their goals: the error is what carries their weight.
-        pushing = [index for index in stop.pushing if index not in self._relieved]
-        self._relieved.update(pushing)
-        self._brake_rad[pushing] = self._position_rad[pushing]
+        if pushing := [index for index in stop.pushing if index not in self._relieved]:
+            self._relieve(pushing)
 
     def lose_bus(self, cause: str) -> None:
         """Give up at once, since no goal can be trusted to arrive."""
@@ -144,70 +164,93 @@ class Run:
     def step(self, state: JointSample, feedback: Feedback) -> Floats | None:
         """Return the goal to send after this reading, if any."""
         self._position_rad = state.position_rad
-        if self.phase is Phase.READY and self._commands:
+        if self.phase is Phase.READY and (self._commands or self._recovering):
             self._begin_moving()
         if self.phase.idle or self.phase.final:
             return None
-        if stop := self._monitor.check(self._guard.goal_rad, state.position_rad, feedback):
+        for stop in self.monitor.check(self._guard.goal_rad, state, feedback):
             self.stop(stop)
-        goal_rad = self._guard.advance(self._target_rad(state.stamp_ns))
-        if self.phase is Phase.BRAKING and self._guard.still:
-            self._after_braking()
-        return None if self.phase is Phase.PARKED else goal_rad
+        if self.phase is Phase.MOVING:
+            self._follow_commands(state.stamp_ns)
+        elif self.phase is Phase.BRAKING:
+            self._await_standstill()
+        else:
+            self._follow_way_back()
+        return None if self.phase is Phase.PARKED else self._guard.goal_rad
 
     def _begin_moving(self) -> None:
-        if moved := self._away_from_rest(self._position_rad):
+        if not self._recovering and (moved := self._away_from_rest(self._position_rad)):
             self.stop(Stop(f"{moved} was moved after the arm was checked. Start again."))
             return
+        self._take_hold(self._position_rad)
+        self.phase = Phase.MOVING
+        if self._recovering:
+            self._brake()
+
+    def _take_hold(self, position_rad: Floats) -> None:
         # A servo that already holds keeps its goal, or the joint would dip.
         registers = [self._arm.registers[joint] for joint in JOINTS]
         held_rad = self._arm.calibration.to_rad(np.array([r["Goal_Position"] for r in registers]))
         holding = np.array([r["Torque_Enable"] == 1 for r in registers])
-        holding &= np.abs(held_rad - self._position_rad) < _AT_REST_RAD
-        self._take_hold(np.where(holding, held_rad, self._position_rad), self._position_rad)
-        self.phase = Phase.MOVING
-
-    def _take_hold(self, goal_rad: Floats, position_rad: Floats) -> None:
+        near_rad = _HELD_RAD if self._recovering else _AT_REST_RAD
+        holding &= np.abs(held_rad - position_rad) < near_rad
         reach_rad = self._arm.calibration.half_range_rad
-        goal_rad = goal_rad.clip(-reach_rad, reach_rad)
-        envelope = Envelope.around_rest(self._arm.calibration, goal_rad)
+        goal_rad = np.where(holding, held_rad, position_rad).clip(-reach_rad, reach_rad)
+        envelope = Envelope.around(self._arm.calibration, self._arm.rest_rad, goal_rad)
         self._guard = Guard(envelope, goal_rad, 1 / self._arm.rate_hz)
-        self._monitor = Monitor(self._arm, position_rad)
+        self.monitor = Monitor(self._arm, position_rad)
         self._position_rad = position_rad
-        self._brake_rad = goal_rad
-        self._relieved: set[int] = set()
 
-    def _target_rad(self, now_ns: int) -> Floats:
-        if self.phase is Phase.MOVING:
-            self._silent_cycles += 1
-            if self._silent_cycles <= self._command_timeout_s * self._arm.rate_hz:
-                target_rad = self._commands.target_rad(now_ns)
-                return self._guard.goal_rad if target_rad is None else target_rad
-            cause = f"The commander fell silent: no command for {self._command_timeout_s:g} s."
+    def _follow_commands(self, now_ns: int) -> None:
+        self._silent_cycles += 1
+        if self._silent_cycles >= self._command_timeout_s * self._arm.rate_hz:
+            why = self._commands.dropped
+            what = f"sends commands that are {why}" if why else "fell silent"
+            cause = f"The commander {what}: nothing to follow for {self._command_timeout_s:g} s."
             self.stop(Stop(cause, park=True))
-        if self.phase is Phase.PARKING:
-            if (target_rad := next(self._way_back, None)) is not None:
-                return target_rad
-            if not (short := self._away_from_rest(self._position_rad)):
-                self.phase = Phase.PARKED
-            else:
-                self.stop(Stop(f"{short} did not get back to rest."))
-        return self._brake_rad
+        elif (target_rad := self._commands.target_rad(now_ns)) is not None:
+            before_rad = self._guard.goal_rad
+            if obstacle := self._route.obstacle(self._advance(target_rad)):
+                self._guard.hold(before_rad)
+                self.stop(Stop(f"A command was refused: {obstacle}.", park=True))
+
+    def _advance(self, target_rad: Floats) -> Floats:
+        return self._guard.advance(target_rad, [joint.answered for joint in self.monitor.joints])
 
     def _brake(self) -> None:
         self.phase = Phase.BRAKING
-        self._brake_rad = self._guard.goal_rad.copy()
+        self._braking_cycles = round(_BRAKING_S * self._arm.rate_hz)
+        self._guard.hold(self._guard.goal_rad)
 
-    def _after_braking(self) -> None:
+    def _relieve(self, joints: list[int]) -> None:
+        """Leave these joints only the error that carries their weight."""
+        self._relieved.update(joints)
+        carrying_rad = self._position_rad - Loads(self._arm).sag_rad(self._position_rad)[0]
+        goal_rad = self._guard.goal_rad.copy()
+        goal_rad[joints] = carrying_rad[joints]
+        self._guard.hold(goal_rad)
+
+    def _await_standstill(self) -> None:
+        self._braking_cycles -= 1
+        if self._braking_cycles > 0:
+            return
         if not self._may_park:
             self.phase = Phase.HOLDING
-        elif waypoints_rad := way_back(self._arm, self._clearance, self._guard.goal_rad):
+        elif waypoints_rad := self._route.way_back(self._guard.goal_rad, self._recovering):
             path_rad = glide(waypoints_rad, GENTLE_RAD_S, 1 / self._arm.rate_hz)
             settling = round(_SETTLE_S * self._arm.rate_hz)
             self._way_back = iter(np.pad(path_rad, ((0, settling), (0, 0)), mode="edge"))
             self.phase = Phase.PARKING
         else:
             self.stop(Stop("The way back to rest may not be clear."))
+
+    def _follow_way_back(self) -> None:
+        if (target_rad := next(self._way_back, None)) is not None:
+            self._advance(target_rad)
+        elif short := self._away_from_rest(self._position_rad):
+            self.stop(Stop(f"{short} did not get back to rest."))
+        else:
+            self.phase = Phase.PARKED
 
     def _away_from_rest(self, angles_rad: Floats) -> str | None:
         """Name the joint that is furthest from the rest pose, unless all are close to it."""

@@ -2,6 +2,7 @@
 
 import errno
 import io
+import os
 import signal
 from contextlib import closing
 from unittest.mock import Mock
@@ -23,17 +24,26 @@ def arm():
         yield arm
 
 
+@pytest.fixture(autouse=True)
+def own_state(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+
+
+def powered(port):
+    with closing(LeRobotBus(port)) as bus:
+        return any(servo["Torque_Enable"] for servo in bus.read_registers().values())
+
+
 @pytest.fixture
 def record(arm, tmp_path):
-    """Runs the command, and checks that it leaves the arm limp."""
+    """Runs the command, and checks whether it leaves the arm limp."""
 
-    def record(*options):
+    def record(*options, holds=False):
         where = ["--port", arm.port, "--lerobot-calibration", str(arm.calibration_path)]
         status = main(
             ["record", *where, "--out", str(tmp_path / "bag"), "--plan", "short", *options]
         )
-        with closing(LeRobotBus(arm.port)) as bus:
-            assert not any(servo["Torque_Enable"] for servo in bus.read_registers().values())
+        assert powered(arm.port) == holds
         return status
 
     return record
@@ -85,6 +95,53 @@ def test_a_full_disk_parks_and_keeps_what_was_written(record, tmp_path, monkeypa
     assert len(read_bag(tmp_path / "bag").channels["gripper_cmd"].values) == 59
 
 
+def test_park_folds_an_arm_that_a_stop_left_holding(arm, record, monkeypatch, capsys):
+    def press_twice():
+        monkeypatch.setattr("sim2real_calib.safety.interrupts._ECHO_S", -1)
+        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
+
+    during_motion(monkeypatch, press_twice)
+    assert record("--yes", holds=True) == 1
+    assert f"`sim2real-calib park --port {arm.port}`" in capsys.readouterr().err
+    assert main(["park", "--port", arm.port, "--yes"]) == 0
+    assert not powered(arm.port)
+
+
+def test_park_refuses_an_arm_whose_rest_pose_it_never_saw(arm, capsys):
+    assert main(["park", "--port", arm.port, "--yes"]) == 1
+    assert "sim2real-calib release" in capsys.readouterr().err
+
+
+def test_release_waits_until_the_arm_is_supported(arm, monkeypatch):
+    with closing(LeRobotBus(arm.port)) as bus:
+        bus.set_torque(True)
+    for answer, status in ("n", 1), ("y", 0):
+        monkeypatch.setattr("sys.stdin", io.StringIO(answer))
+        assert main(["release", "--port", arm.port]) == status
+        assert powered(arm.port) == bool(status)
+
+
+def test_a_dry_run_writes_one_offline_page_and_never_replaces_it(record, tmp_path):
+    assert record("--dry-run", "--yes", "--tool-length", "0.01") == 0
+    (page,) = tmp_path.iterdir()
+    assert "leave rest" in page.read_text()
+    assert "://" not in page.read_text()
+    assert record("--dry-run") == 2
+
+
+def test_a_second_process_cannot_share_the_port(arm, capsys):
+    with closing(LeRobotBus(arm.port)):
+        assert main(["release", "--port", arm.port, "--yes"]) == 2
+    assert "Another program is using it" in capsys.readouterr().err
+
+
+def test_a_program_that_took_no_lock_is_named(tmp_path, capsys):
+    with (tmp_path / "port").open("w") as port:
+        assert main(["release", "--port", port.name, "--yes"]) == 2
+    assert f"(process {os.getpid()})" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
@@ -93,6 +150,7 @@ def test_a_full_disk_parks_and_keeps_what_was_written(record, tmp_path, monkeypa
         (["--lerobot-calibration", "missing.json"], "cannot read"),
         (["--plan", "long"], "no plan 'long'"),
         (["--rate", "5"], "50 to 250 Hz"),
+        (["--payload", "-1"], "0 to 2 kg"),
     ],
 )
 def test_bad_input_gets_one_message(record, tmp_path, monkeypatch, capsys, options, cause):

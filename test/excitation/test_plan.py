@@ -10,9 +10,9 @@ from sim2real_calib.excitation.plan import fit_plan
 from sim2real_calib.excitation.player import Player
 from sim2real_calib.excitation.simulate import SimulatedRun
 from sim2real_calib.logs.topics import decode_document
-from sim2real_calib.safety.clearance import Clearance
 from sim2real_calib.safety.preflight import RefusalError
-from sim2real_calib.safety.route import way_back
+from sim2real_calib.safety.route import Route
+from sim2real_calib.safety.workspace import Workspace
 
 
 @pytest.fixture(scope="module")
@@ -36,9 +36,9 @@ def test_a_plan_leads_from_rest_to_rest_within_the_envelope(arm, design):
 
 
 def test_there_is_a_way_back_from_all_over_the_plan(arm):
-    clearance, plan = Clearance(arm), fit_plan(DESIGNS["full"], arm)
+    route, plan = Route(arm), fit_plan(DESIGNS["full"], arm)
     poses_rad = np.concatenate([piece.angles_rad for piece in plan.pieces])[::97]
-    assert all(way_back(arm, clearance, pose_rad) for pose_rad in poses_rad)
+    assert all(route.way_back(pose_rad) for pose_rad in poses_rad)
 
 
 def test_a_narrow_range_shrinks_the_plan(arm):
@@ -54,7 +54,22 @@ def test_a_narrow_range_shrinks_the_plan(arm):
 
 def test_a_table_in_the_way_refuses_the_plan(arm):
     with pytest.raises(RefusalError, match="could hit the table"):
-        fit_plan(DESIGNS["full"], replace(arm, table_height_m=0.12))
+        fit_plan(DESIGNS["full"], replace(arm, workspace=Workspace(table_height_m=0.12)))
+
+
+def test_a_lopsided_box_is_trusted_only_once_pan_is_known(arm):
+    box_m = (-0.45, 0.55, -0.2, 0.55, 0.65)
+    arm = replace(arm, rest_rad=arm.rest_rad - 0.8 * np.eye(6)[0])  # Turned to its left.
+    known = Workspace(keep_in_m=box_m, pan_zero_rad=0.0)
+    assert fit_plan(DESIGNS["short"], replace(arm, workspace=known)).scale == 1
+    with pytest.raises(RefusalError, match="leave the keep-in box"):
+        fit_plan(DESIGNS["short"], replace(arm, workspace=Workspace(keep_in_m=box_m)))
+
+
+def test_a_payload_shrinks_the_plan_on_a_weak_supply_only(arm):
+    loaded = replace(arm, workspace=Workspace(payload_kg=0.06))
+    weak, strong = (fit_plan(DESIGNS["full"], replace(loaded, supply_v=v)).scale for v in (5, 12))
+    assert weak < strong
 
 
 def test_a_stall_postpones_the_plan_instead_of_skipping_part_of_it(arm):

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 
 import mujoco
 import pytest
@@ -13,6 +14,7 @@ from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.cli.main import main
 from sim2real_calib.cli.recovery import print_recovery
+from sim2real_calib.errors import InputError
 from sim2real_calib.logs.bag import read_bag
 from sim2real_calib.nodes.group import NODES, config_folder, run_group
 
@@ -77,6 +79,24 @@ def test_any_publisher_can_command_and_the_stop_service_holds(graph, tmp_path):
     graph.until(lambda: phase(statuses) == "holding")
     assert (graph.status("bridge"), graph.status("recorder")) == (1, 0)
     assert "emergency stop" in " ".join(read_bag(tmp_path / "bag").notes)
+
+
+@pytest.mark.parametrize("victim", ["bridge", "recorder"])
+def test_the_bag_survives_a_killed_node(graph, tmp_path, victim):
+    graph.start(*NODES[:3], out=str(tmp_path), start=True)
+
+    def recorded():
+        with suppress(InputError):
+            return len(read_bag(tmp_path / "bag").channels["gripper_cmd"].values)
+        return 0
+
+    graph.until(lambda: recorded() > 50)
+    before = recorded()
+    graph.processes[victim].kill()
+    graph.processes["recorder"].terminate()
+    graph.status("recorder")
+    assert recorded() >= before
+    assert "The recording ends before the run did." in read_bag(tmp_path / "bag").notes
 
 
 def test_a_second_arm_on_the_same_topics_cancels_the_run(graph, capfd):

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
-from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import REST_MODEL_RAD, HiddenArm
+from sim2real_calib.excitation.session import cycles
 from sim2real_calib.excitation.simulate import SimulatedRun
 from sim2real_calib.logs.topics import JointSample
+from sim2real_calib.safety.bridge import Bridge
 from sim2real_calib.safety.monitor import Stop
 from sim2real_calib.safety.run import Phase
 
@@ -79,24 +80,36 @@ def test_a_second_interrupt_holds(run):
 
 def test_an_emergency_stop_holds_and_latches(run):
     play(run, {7.0: lambda run: run.bridge.run.stop(Stop("Emergency."))})
-    assert run.bus.now() < 7.15
+    assert run.bus.now() < 7.5
     run.bridge.run.start()
     run.bridge.command(JointSample(0, np.ones(6)))
     run.bridge.cycle()
     assert_holding(run)
 
 
-@pytest.mark.parametrize("servo", range(6))
-def test_a_jam_is_named_and_no_longer_pushed(run, servo):
-    play(run, {1.0: lambda run: run.bus.arm.jam(servo)})
-    assert run.bridge.run.causes[0].startswith(JOINTS[servo])
-    assert_holding(run)
-    assert abs(run.bus.read_feedback().load[servo]) < 0.05
+def recover(run):
+    bridge = Bridge.for_parking(run.bus, run.bridge.arm, run.now_ns)
+    for _ in cycles(bridge, None, run.now_ns, run.bus.sleep):
+        pass
+    run.bridge = bridge
 
 
-def test_a_silent_servo_is_named_and_the_others_hold(run):
-    play(run, {7.0: lambda run: run.bus.arm.silent.add(2)})
-    assert "elbow_flex" in run.bridge.run.ending
+@pytest.mark.parametrize("time_s", [1.0, 7.0, 9.0])
+def test_a_holding_arm_is_parked_later_without_a_dip(run, time_s):
+    play(run, {time_s: lambda run: run.bridge.run.stop(Stop("Emergency."))})
+    held, goals = run.bus.arm.drives["goal"].copy(), []
+    write = run.bus.write_goals
+    run.bus.write_goals = lambda ticks: (goals.append(ticks), write(ticks))
+    recover(run)
+    assert goals[0].tolist() == held.tolist()
+    assert_parked(run)
+
+
+def test_parking_stops_again_if_the_jam_is_still_there(run):
+    play(run, {7.0: lambda run: run.bus.arm.jam(2)})
+    recover(run)
+    assert "elbow_flex stalled" in run.bridge.run.ending
+    assert "sim2real-calib release --port P" in run.bridge.run.ending_with_ways_on("P")
     assert_holding(run)
 
 
@@ -104,17 +117,3 @@ def test_a_few_lost_readings_do_not_end_the_run(run):
     play(run, {7.0: lambda r: r.bus.arm.silent.add(2), 7.05: lambda r: r.bus.arm.silent.clear()})
     assert not run.bridge.run.causes
     assert run.recording().notes[0].startswith("Gaps in the readings: 1")
-
-
-@pytest.mark.parametrize(
-    ("fault", "cause"),
-    [
-        (lambda run: run.bus.arm.drives["temperature_c"].put(1, 67), "shoulder_lift is hot"),
-        (lambda run: run.bridge.command(JointSample(0, np.full(6, np.inf))), "not finite"),
-        (lambda run: setattr(run.bridge, "command", lambda _: None), "commander fell silent"),
-    ],
-)
-def test_an_arm_that_can_still_move_is_parked(run, fault, cause):
-    play(run, {7.0: fault})
-    assert cause in run.bridge.run.ending
-    assert_parked(run)

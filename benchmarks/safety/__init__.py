@@ -1,0 +1,1 @@
+"""The figures in docs/safety.md. Run ``python -m benchmarks.safety --help``."""

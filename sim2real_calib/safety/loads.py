@@ -1,0 +1,99 @@
+"""What gravity and friction can ask of an arm that is not calibrated yet, and what it can give.
+
+The figures bound published measurements of the STS3215; docs/safety.md gives their origin.
+"""
+
+import itertools
+from functools import cache
+
+import mujoco
+import numpy as np
+from numpy.typing import NDArray
+
+from sim2real_calib.arm.so101 import JOINTS, MJCF_PATH, RAD_PER_TICK, TOOL_TIP_SITE
+from sim2real_calib.arrays import Floats
+from sim2real_calib.safety.description import ArmDescription
+
+PITCHING = slice(1, 4)
+"""Lift, elbow and wrist, which move in one plane and carry the weight."""
+
+OFFSETS_RAD = np.radians(15) * np.array([(0, 0, 0), *itertools.product((-1, 1), repeat=3)])
+"""How far their zeros may lie from the model's: not at all, and at every extreme."""
+
+_GRAVITY_M_S2 = 9.81
+_NM_PER_VOLT = 0.44
+_WEAKEST = 0.8  # Of the usual motor's torque.
+_USUAL_FRICTION_NM = 0.15
+_MOST_FRICTION_NM = 0.4
+_LOAD_FRICTION = 1 / 3
+_UNDECLARED_KG = np.array([0, 0.1])  # A camera, say.
+
+
+class Loads:
+    """Statics. Poses are in the arm's frame, with the joints on their last axis.
+
+    Attributes:
+        duty_per_rad: The drive with which each servo answers an error.
+        overload_duty: The drive at which each servo gives up, or can give no more.
+    """
+
+    def __init__(self, arm: ArmDescription) -> None:
+        registers = [arm.registers[joint] for joint in JOINTS]
+        self.duty_per_rad = np.array([r["P_Coefficient"] for r in registers]) / 4000 / RAD_PER_TICK
+        self.overload_duty = np.array(
+            [min(r["Overload_Torque"] / 100, r["Torque_Limit"] / 1000) for r in registers]
+        )
+        self._signs = arm.signs
+        self._stall_nm = _NM_PER_VOLT * arm.supply_v
+        moments_kgm, links_m = _planar_links()
+        self._links_m = links_m + np.array([0, 0, arm.workspace.tool_length_m])
+        self._moments_kgm = moments_kgm + arm.workspace.payload_kg * self._links_m
+
+    def gravity_nm(self, poses_rad: Floats, extra_kg: float = 0.0) -> Floats:
+        """Return gravity's pull on each joint, with a new first axis for ``OFFSETS_RAD``."""
+        offsets_rad = OFFSETS_RAD.reshape(-1, *[1] * (poses_rad.ndim - 1), 3)
+        pitches_rad = ((poses_rad * self._signs)[..., PITCHING] + offsets_rad).cumsum(axis=-1)
+        moments_kgm = self._moments_kgm + extra_kg * self._links_m
+        levers_kgm = (moments_kgm * np.exp(-1j * pitches_rad)).real
+        torques_nm = np.zeros((len(OFFSETS_RAD), *poses_rad.shape))
+        torques_nm[..., PITCHING] = _GRAVITY_M_S2 * levers_kgm[..., ::-1].cumsum(axis=-1)[..., ::-1]
+        return torques_nm * self._signs
+
+    def sag_rad(self, poses_rad: Floats) -> Floats:
+        """Return how far from its goals the arm hangs, for each of ``OFFSETS_RAD``."""
+        return np.asarray(self.gravity_nm(poses_rad) / (self._stall_nm * self.duty_per_rad))
+
+    def lifting_share(self, poses_rad: Floats) -> Floats:
+        """Return the share of its overload duty that a weak servo needs to lift the arm here."""
+        load_nm = np.abs(self.gravity_nm(poses_rad)).max(axis=0)
+        needed_nm = (1 + _LOAD_FRICTION) * load_nm + _USUAL_FRICTION_NM
+        return np.asarray(needed_nm / (_WEAKEST * self._stall_nm * self.overload_duty))
+
+    def explained_duty(self, pose_rad: Floats) -> tuple[Floats, Floats]:
+        """Return the least and the most drive that slow, free motion can take in this pose.
+
+        The range is lopsided: little drive is ever needed to move the way that gravity pulls.
+        """
+        held_nm = -np.concatenate([self.gravity_nm(pose_rad, kg) for kg in _UNDECLARED_KG])
+        friction_nm = _MOST_FRICTION_NM + _LOAD_FRICTION * np.abs(held_nm)
+        stall_nm = _WEAKEST * self._stall_nm
+        return (
+            np.minimum((held_nm - friction_nm).min(axis=0), 0) / stall_nm,
+            np.maximum((held_nm + friction_nm).max(axis=0), 0) / stall_nm,
+        )
+
+
+@cache
+def _planar_links() -> tuple[NDArray[np.complex128], NDArray[np.complex128]]:
+    """Return each pitching link's moment of mass and its span, as x + iz in the zero pose.
+
+    A link's moment counts everything beyond it as hanging from its end.
+    """
+    model = mujoco.MjModel.from_xml_path(str(MJCF_PATH))
+    data = mujoco.MjData(model)
+    mujoco.mj_forward(model, data)
+    plane = np.array([1, 0, 1j])
+    bodies = model.jnt_bodyid[PITCHING]
+    points_m = np.vstack([data.xanchor[PITCHING], data.site(TOOL_TIP_SITE).xpos]) @ plane
+    beyond_kgm = model.body_subtreemass[bodies] * (data.subtree_com[bodies] @ plane - points_m[:-1])
+    return -np.diff(beyond_kgm, append=0), np.diff(points_m)
