@@ -16,6 +16,7 @@ from benchmarks.data import Row, real_logs
 from benchmarks.peer import PeerResult, peer_cost
 from benchmarks.same_problem import fit_same_problem
 from sim2real_calib.arm.so101 import MJCF_PATH
+from sim2real_calib.logs.csv_log import write_csv
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.model.calibration import MJCF_NAME, Calibration
 from sim2real_calib.model.full import Servos
@@ -31,13 +32,26 @@ def speed(work: Path, peers: Mapping[str, PeerResult]) -> Iterator[Row]:
     costs = {"sticky": peers["sticky"].cost, "drop-in": peer_cost(recordings, values)}
     yield "Same 36 parameters, cost", {name: f"{cost:.2f}" for name, cost in costs.items()}
 
+    many = [_later(log, copy, work) for copy in range(10) for log in logs]
     cache = {"NUMBA_CACHE_DIR": str(work / "cache")}
     for index, (title, inputs) in enumerate(
-        {"first run": logs, "later runs": logs, "ten times the data": 10 * logs}.items()
+        {
+            "first run": logs,
+            "later runs": logs,
+            "ten times the data, of which it fits 20 min": many,
+        }.items()
     ):
         seconds, peak_mb = _run_fit(inputs, work / str(index), cache)
         yield f"`fit`, {title}", {"full": f"{seconds:.1f} s, {peak_mb:.0f} MB"}
     yield "One step, µs", {name: f"{us:.1f}" for name, us in _step_us(work / "0").items()}
+
+
+def _later(log: Path, copy: int, work: Path) -> Path:
+    """Return a copy with other stamps, since a fit refuses the same recording twice."""
+    channels, path = read_log(log).channels, work / f"{copy}_{log.name}"
+    time_s = channels["shoulder_pan_pos"].time_s + 1000 * copy
+    write_csv(path, time_s, {name: channel.values for name, channel in channels.items()})
+    return path
 
 
 def _run_fit(logs: Sequence[Path], out: Path, environment: dict[str, str]) -> tuple[float, float]:

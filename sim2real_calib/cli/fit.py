@@ -18,6 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="logs to score on (by default, part of the motion is held out)",
     )
     parser.add_argument("--model", type=Path, metavar="MJCF", help="your own SO-101 model")
+    parser.add_argument("--prior", type=Path, metavar="DIR", help="a calibration to update")
+    parser.add_argument("--alignment", type=Path, metavar="JSON", help="the file that align wrote")
+    parser.add_argument("--assume", type=Path, metavar="YAML", help="your own priors")
     parser.add_argument("--seed", type=int, default=0, help="of the search (0)")
 
 
@@ -32,6 +35,9 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.out,
         validate=arguments.validate,
         model=arguments.model,
+        prior=arguments.prior,
+        alignment=arguments.alignment,
+        assume=arguments.assume,
         seed=arguments.seed,
         progress=lambda stage: print(f"{stage}…", flush=True),
     )

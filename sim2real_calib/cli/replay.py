@@ -10,6 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="a calibration folder")
     parser.add_argument("log", type=Path, metavar="LOG", help="a bag or a CSV file")
     parser.add_argument("--out", type=Path, required=True, metavar="CSV", help="the prediction")
+    parser.add_argument("--band", action="store_true", help="add a 90%% band for the real arm")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -20,7 +21,7 @@ def run(arguments: argparse.Namespace) -> int:
     out: Path = arguments.out
     try:
         check_replaceable(out)
-        time_s, positions_rad = predict(arguments.folder, read_log(arguments.log))
+        time_s, positions_rad = predict(arguments.folder, read_log(arguments.log), arguments.band)
         out.parent.mkdir(parents=True, exist_ok=True)
         write_csv(out, time_s, positions_rad)
     except OSError as error:

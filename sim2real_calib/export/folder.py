@@ -5,14 +5,18 @@ import os
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 from sim2real_calib.errors import CalibError, InputError
 from sim2real_calib.export.manifest import build_manifest
 from sim2real_calib.export.mjcf import ASSETS_NAME, write_mjcf
 from sim2real_calib.export.report import render_report
 from sim2real_calib.export.result import Result
+from sim2real_calib.fit.stored import ALIGNMENT_NAME, MOTION_NAME, store_motion
 from sim2real_calib.model.calibration import MANIFEST_NAME, MJCF_NAME, REPORT_NAME
+from sim2real_calib.model.posterior import SAMPLES_NAME
 
-_NAMES = (ASSETS_NAME, MJCF_NAME, REPORT_NAME, MANIFEST_NAME)
+_NAMES = (ASSETS_NAME, MOTION_NAME, SAMPLES_NAME, MJCF_NAME, REPORT_NAME, MANIFEST_NAME)
 """In the order of their arrival: a folder with the last has them all."""
 
 
@@ -37,8 +41,13 @@ def write_folder(result: Result, out: Path) -> None:
             write_mjcf(result.spec, draft / MJCF_NAME)
             (draft / REPORT_NAME).write_text(report, encoding="utf-8", errors="replace")
             (draft / MANIFEST_NAME).write_text(json.dumps(manifest, indent=1, allow_nan=False))
+            np.savez(draft / SAMPLES_NAME, allow_pickle=False, **result.fit.samples)
+            store_motion(draft / MOTION_NAME, result.recordings[: result.fitted], result.windows)
+            # The folder may hold the file that this fit was given.
+            if result.known.alignment and not (out / ALIGNMENT_NAME).exists():
+                (draft / ALIGNMENT_NAME).write_text(result.known.alignment.to_json())
             check_free(out)
-            for entry in _NAMES:
+            for entry in (ALIGNMENT_NAME, *_NAMES):
                 if (draft / entry).exists():
                     (draft / entry).rename(out / entry)
     except OSError as error:

@@ -8,8 +8,8 @@ import numpy as np
 
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.export.result import Result
-from sim2real_calib.fit.frame import UNSEEN_OFFSET_RAD
 from sim2real_calib.fit.score import MODELS, errors_deg
+from sim2real_calib.fit.sloppy import correlations, sloppy_directions
 from sim2real_calib.fit.windows import Window, duration_s
 from sim2real_calib.model.calibration import FORMAT
 from sim2real_calib.model.parameters import Parameter
@@ -17,49 +17,53 @@ from sim2real_calib.model.priors import FULL, drop_in_priors
 
 type Document = dict[str, Any]
 
+_FLAGS = ("identified", "at_prior", "at_bound")
+
 
 def build_manifest(result: Result) -> Document:
     return {
         "format": FORMAT,
         "joints": {joint: _joint(result, index) for index, joint in enumerate(JOINTS)},
         "parameters": {p.name: _entry(result, p, 0) for p in FULL if p.own_spread is None},
+        "correlations": correlations(result.fit.posterior),
+        "sloppy_directions": list(sloppy_directions(result.fit.posterior)),
         "held_out": {
-            "duration_s": _seconds([replay.window for replay in result.replays]),
+            "duration_s": round(sum(replay.counted_s for replay in result.replays), 1),
             "error_deg": {model: errors_deg(result.replays, model) for model in MODELS},
         },
         "logs": [_log(result, index) for index in range(len(result.recordings))],
-        "base_model": result.base.path.name,
+        "base_model": result.known.base.path.name,
         "seed": result.seed,
         "versions": {name: version(name) for name in ("sim2real_calib", "mujoco")},
     }
 
 
 def _entry(result: Result, parameter: Parameter, index: int) -> Document:
+    value = result.fit.calibration.values[parameter.name][index]
     interval = result.fit.intervals[parameter.name]
     return {
-        "value": _round(result.fit.calibration.values[parameter.name][index]),
-        "low": _round(interval.low[index]),
-        "high": _round(interval.high[index]),
+        "value": _round(value),
+        "low": _round(min(interval.low[index], value)),
+        "high": _round(max(interval.high[index], value)),
         "unit": parameter.unit,
-        "identified": bool(interval.identified[index]),
+        **{flag: bool(getattr(interval, flag)[index]) for flag in _FLAGS},
     }
 
 
 def _joint(result: Result, index: int) -> Document:
     fit = result.fit
     entries = {p.name: _entry(result, p, index) for p in FULL if p.own_spread is not None}
-    offset = entries["offset"]
-    if reach_rad := UNSEEN_OFFSET_RAD.get(JOINTS[index]):
-        offset |= {"low": offset["value"] - reach_rad, "high": offset["value"] + reach_rad}
     return {
         "sign": int(fit.signs.values[index]),
         "sign_identified": fit.signs.identified[index],
-        "offset": offset["value"],
+        "sign_log_odds": round(fit.signs.log_odds[index], 1),
+        "offset": entries["offset"]["value"],
+        "leftover": {name: _round(each[index]) for name, each in vars(fit.leftover).items()},
         "parameters": entries,
         "drop_in": {
             p.name: {"value": _round(fit.drop_in[p.name][index]), "unit": p.unit}
             for p in drop_in_priors(fit.calibration.values)
-            if p.spread
+            if p.free
         },
     }
 
@@ -71,7 +75,7 @@ def _log(result: Result, index: int) -> Document:
         "name": recording.name,
         "usable_s": _seconds([window for window in result.all_windows if window.log == index]),
         "fitted_s": _seconds([window for window in used if not window.held_out]),
-        "scored_s": _seconds([r.window for r in result.replays if r.window.log == index]),
+        "scored_s": round(sum(r.counted_s for r in result.replays if r.window.log == index), 1),
         "other_acceleration_rad_s2": result.fit.accelerations.get(index),
         "left_out": [
             {

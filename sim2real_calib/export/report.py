@@ -31,7 +31,14 @@ def render_report(manifest: Document, replays: Sequence[Replay]) -> str:
         unit=lambda entry: _SHOWN_UNITS.get(entry["unit"], (entry["unit"],))[0],
         number=lambda entry, key: f"{entry[key] * _SHOWN_UNITS.get(entry['unit'], ('', 1))[1]:.3g}",
         describe_limit=describe_limit,
+        odds=_odds,
     )
+
+
+def _odds(log_odds: float) -> str:
+    if log_odds > math.log(1000):
+        return "odds over 1000 to 1"
+    return f"odds {math.exp(log_odds):.3g} to 1" if log_odds else "no evidence"
 
 
 def _trace(manifest: Document, replay: Replay) -> Document:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import mujoco
 
 from sim2real_calib.fit.arm import ArmFit
+from sim2real_calib.fit.knowledge import Knowledge
 from sim2real_calib.fit.score import Replay
 from sim2real_calib.fit.windows import Window
 from sim2real_calib.logs.recording import Recording
-from sim2real_calib.model.base import BaseModel
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Result:
     """A finished fit.
 
     Attributes:
-        base: The model that it started from.
+        known: What it started from.
         recordings: The logs.
         fitted: How many of them, from the first, were fitted. The rest only validate.
         all_windows: All their usable motion.
@@ -28,7 +28,7 @@ class Result:
         replays: The held-out motion through each model.
     """
 
-    base: BaseModel
+    known: Knowledge
     recordings: Sequence[Recording]
     fitted: int
     all_windows: Sequence[Window]

@@ -1,22 +1,25 @@
 """What a calibration says, in a few lines. The terminal and the report share them."""
 
-import json
 import math
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
+from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.export.manifest import Document
-from sim2real_calib.model.calibration import MANIFEST_NAME, MJCF_NAME, REPORT_NAME
+from sim2real_calib.fit.windows import MAX_FIT_S
+from sim2real_calib.model.calibration import MJCF_NAME, REPORT_NAME, read_manifest
 
 MODEL_TITLES = {"stock": "Stock model", "drop_in": "Drop-in MJCF", "full": "Full model"}
 _NO_PROFILE_RAD_S2 = 300
 _POOR_DEG = 1.0
+_LONG_DELAY_S = 0.05
+_MUCH_LEFT_OUT = 0.15
 
 
 def summarise(folder: Path) -> str:
     """Return the errors before and after, what to know about them, and where the files are."""
-    manifest = json.loads((folder / MANIFEST_NAME).read_bytes())
+    manifest = read_manifest(folder)
     held_out = manifest["held_out"]
     lines = [f"RMS error on {held_out['duration_s']:.0f} s of motion that was not fitted:"]
     for model, errors in held_out["error_deg"].items():
@@ -28,47 +31,70 @@ def summarise(folder: Path) -> str:
 
 def findings(manifest: Document) -> Iterator[str]:
     """Yield what a user should know before trusting the model, the gravest first."""
-    joints, logs = manifest["joints"], manifest["logs"]
-    errors = manifest["held_out"]["error_deg"]["full"]
-    if poor := [
-        joint for joint in joints if errors.get(joint, 0) > _POOR_DEG * (1 + (joint == "gripper"))
-    ]:
+    yield from _accuracy(manifest)
+    yield from _frame(manifest["joints"])
+    yield from _logs(manifest["logs"], manifest["parameters"]["acceleration"]["value"])
+
+
+def _accuracy(manifest: Document) -> Iterator[str]:
+    full, drop_in = (manifest["held_out"]["error_deg"][model] for model in ("full", "drop_in"))
+    if poor := [joint for joint in JOINTS[:-1] if full.get(joint, 0) > _POOR_DEG]:
         yield (
             f"The model explains {', '.join(poor)} poorly. Look at the report's traces for "
             "contacts, a loose part, or commands that are not the ones that were sent."
         )
+    elif drop_in["arm"] > _POOR_DEG:
+        yield "Plain MJCF cannot follow this arm well. Train with the full model if you can."
+    delay_s = max(joint["drop_in"]["delay"]["value"] for joint in manifest["joints"].values())
+    if delay_s > _LONG_DELAY_S:
+        yield f"The drop-in's delay is {1000 * delay_s:.0f} ms, so prime its buffer after a reset."
+
+
+def _frame(joints: Document) -> Iterator[str]:
     if flipped := [name for name, joint in joints.items() if joint["sign"] < 0]:
         yield f"Reversed against the model: {', '.join(flipped)}."
-    scales = {name: joint["parameters"]["goal_scale"] for name, joint in joints.items()}
-    if any(scale["low"] < scale["high"] for scale in scales.values()):
-        factors = [f"{name} ×{s['value']:.3f}" for name, s in scales.items() if s["identified"]]
+    offsets, scales, biases = (
+        {name: joint["parameters"][key] for name, joint in joints.items()}
+        for key in ("offset", "goal_scale", "goal_bias")
+    )
+    if maps := [
+        f"{name} ×{scale['value']:.3f} {math.degrees(biases[name]['value']):+.1f}°"
+        for name, scale in scales.items()
+        if scale["identified"]
+    ]:
         yield (
             "The logged commands have another scale or zero than the positions "
-            f"({', '.join(factors)}). The model copies that; check the driver's unit conversion."
+            f"({', '.join(maps)}). The model copies that; check the driver's unit conversion."
         )
-    offsets = {name: joint["parameters"]["offset"] for name, joint in joints.items()}
     if known := [f"{name} {_degrees(o)}" for name, o in offsets.items() if o["identified"]]:
         yield f"Offsets: {', '.join(known)}."
-    unknown = [name for name, offset in offsets.items() if not offset["identified"]]
-    yield f"This motion does not determine the offset of {', '.join(unknown)}."
-    published = describe_limit(manifest["parameters"]["acceleration"]["value"])
+    if unknown := [name for name, offset in offsets.items() if not offset["identified"]]:
+        yield (
+            f"The motion does not show the offset of {', '.join(unknown)}, so LeRobot's zero is "
+            "kept. `sim2real-calib align` settles offsets and signs."
+        )
+
+
+def _logs(logs: list[Document], acceleration_rad_s2: float) -> Iterator[str]:
     if others := [
         f"{Path(log['name']).name} ({describe_limit(limit)})"
         for log in logs
         if (limit := log["other_acceleration_rad_s2"])
     ]:
         yield (
-            f"The servos' acceleration limit differs between the logs. The model's is {published}; "
-            f"these were fitted with their own: {_some(others)}."
+            "The servos' acceleration limit differs between the logs. The model's is "
+            f"{describe_limit(acceleration_rad_s2)}; these were fitted with their own: "
+            f"{_some(others)}."
         )
+    usable_s, fitted_s = (sum(log[key] for log in logs) for key in ("usable_s", "fitted_s"))
     if left_out := [stretch for log in logs for stretch in log["left_out"]]:
         kinds = ", ".join(sorted({stretch["kind"] for stretch in left_out}))
         total_s = sum(stretch["end_s"] - stretch["start_s"] for stretch in left_out)
-        yield f"Left out: {total_s:.1f} s in all ({kinds}). The report lists each stretch."
-    usable_s, fitted_s = (
-        sum(log[key] for log in logs if log["fitted_s"]) for key in ("usable_s", "fitted_s")
-    )
-    if fitted_s > 600 and usable_s > 1.3 * fitted_s:
+        doubt = " If the arm touched nothing then, the model is wrong there." * (
+            total_s > _MUCH_LEFT_OUT * usable_s
+        )
+        yield f"Neither fitted nor scored: {total_s:.1f} s ({kinds}), listed in the report.{doubt}"
+    if fitted_s >= MAX_FIT_S:
         yield f"Fitted the most informative {fitted_s / 60:.0f} of {usable_s / 60:.0f} minutes."
     for log in logs:
         yield from (f"{Path(log['name']).name}: {note}" for note in log["notes"])

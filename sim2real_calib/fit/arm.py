@@ -2,17 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from sim2real_calib.fit.bench import Bench
 from sim2real_calib.fit.drop_in import fit_drop_in
 from sim2real_calib.fit.full import SAMPLE_S, Progress, fit_full
-from sim2real_calib.fit.posterior import Interval, information, intervals
+from sim2real_calib.fit.knowledge import Knowledge
+from sim2real_calib.fit.leftover import measure_leftover
+from sim2real_calib.fit.offsets import settle_offsets
+from sim2real_calib.fit.optimise import refine
+from sim2real_calib.fit.posterior import Interval, Posterior
 from sim2real_calib.fit.signs import Signs, find_signs
 from sim2real_calib.fit.windows import Exclusion, Window, most_informative
-from sim2real_calib.model.base import BaseModel
+from sim2real_calib.model.band import Leftover
 from sim2real_calib.model.calibration import Calibration
-from sim2real_calib.model.parameters import Parameter, Values
+from sim2real_calib.model.parameters import Space, Values
+
+_SAMPLES = 256
 
 
 @dataclass(frozen=True)
@@ -21,47 +29,68 @@ class ArmFit:
 
     Attributes:
         calibration: The signs, and the full model's values.
-        intervals: By parameter of the full model.
         signs: The evidence for the signs.
+        posterior: What is not known of the values.
+        intervals: Its summary, by parameter.
+        samples: Joint draws from it.
+        leftover: The error that the full model leaves.
         drop_in: The drop-in model's values.
         exclusions: Where the arm touched something.
         accelerations: By log, the firmware's limit in rad/s², where it is not the published one.
     """
 
     calibration: Calibration
-    intervals: Mapping[str, Interval]
     signs: Signs
+    posterior: Posterior
+    intervals: Mapping[str, Interval]
+    samples: Values
+    leftover: Leftover
     drop_in: Values
     exclusions: Sequence[Exclusion]
     accelerations: Mapping[int, float]
 
 
 def fit_arm(
-    base: BaseModel,
-    priors: Mapping[str, Parameter],
-    windows: Sequence[Window],
-    pool: Executor,
-    seed: int,
-    progress: Progress,
+    known: Knowledge, windows: Sequence[Window], pool: Executor, seed: int, progress: Progress
 ) -> ArmFit:
     """Fit the windows that are not held out. The others are only searched for contacts."""
     fitted = [window for window in windows if not window.held_out]
-    sample = most_informative(fitted, SAMPLE_S)
+    sample, alignment = most_informative(fitted, SAMPLE_S), known.alignment
     progress("Checking the joints' signs")
-    signs = find_signs(base, sample)
-    bench = Bench(base, pool, signs.values)
-    estimate = fit_full(bench, priors, windows, seed, progress)
+    signs = find_signs(known.base, sample)
+    if alignment:
+        signs = signs.settled_by(alignment.signs)
+    bench = Bench(known.base, pool, signs.values)
+    estimate = fit_full(bench, known.priors, windows, seed, progress)
 
     progress("Estimating the uncertainty")
-    space, values = estimate.space, estimate.values
-    bench.linearise(fitted, values)
-    precision = information(bench.problem(fitted), estimate)
+    bench.linearise(fitted, estimate.values)
+    posterior = Posterior.about(estimate, bench.problem(fitted))
+    if alignment:
+        posterior = posterior.observe("offset", alignment.offsets_rad, alignment.sigmas_rad)
+    offsets_rad, offset_interval = settle_offsets(posterior, alignment, known.unseen_reach_rad)
+    if not np.allclose(offsets_rad, estimate.values["offset"]):
+        priors = posterior.space.parameters
+        settled = Space({**priors, "offset": priors["offset"].fixed(offsets_rad)}.values())
+        estimate = refine(bench.problem(fitted), estimate.moved(settled, estimate.values), 2)
+    values = estimate.values
+    samples = posterior.sample(values, _SAMPLES, np.random.default_rng(seed))
+    centred = replace(posterior, mean=posterior.space.point(values))
+    # Roughness can pass for a little information, even on a joint that was never read.
+    read = np.any([np.isfinite(window.counted()).any(axis=0) for window in fitted], axis=0)
+    intervals = {
+        name: replace(each, identified=each.identified & read) if len(each.low) > 1 else each
+        for name, each in centred.intervals().items()
+    }
 
     progress("Fitting the drop-in model")
     return ArmFit(
         calibration=Calibration(signs.values, values),
-        intervals=intervals(space, estimate.point, precision),
         signs=signs,
+        posterior=posterior,
+        intervals=intervals | {"offset": offset_interval},
+        samples=samples,
+        leftover=measure_leftover(bench, fitted, values, samples),
         drop_in=fit_drop_in(bench, values, sample, fitted),
         exclusions=bench.exclusions,
         accelerations=bench.accelerations,

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from sim2real_calib.arm.so101 import JOINTS
-from sim2real_calib.arrays import Bools, Floats
+from sim2real_calib.arrays import Floats
 from sim2real_calib.fit.windows import Exclusion, Window
+from sim2real_calib.logs.motion import moving_average
 
 _AVERAGE_S = 0.2
 _ONSET_RAD = np.radians(1.0)
@@ -28,23 +29,25 @@ def find_contacts(
     """Yield the stretches in which a joint stays further from its goal than the model does."""
     motion, width = window.motion, max(1, round(_AVERAGE_S / window.period_s))
     measured_rad, goals_rad = motion.readings_at(motion.time_s), motion.commands_at(motion.time_s)
-    pushed_rad = _average(np.nan_to_num(window.counted() - predicted_rad), width)
-    astray_rad = _average(measured_rad - goals_rad, width)
+    pushed_rad = moving_average(np.nan_to_num(window.counted() - predicted_rad), width)
+    astray_rad = moving_average(measured_rad - goals_rad, width)
     # In fast motion, a small error in timing is a large one in angle.
     speeds_rad_s = np.abs(np.gradient([predicted_rad, goals_rad], axis=1)).max(0) / window.period_s
     onset_rad = (_ONSET_NM / stiffness_nm_rad).clip(min=max(_ONSET_RAD, _ONSET_NOISES * noise_rad))
     # Commands that outrun the firmware's profile make its path chaotic.
-    outrun_rad = _average(np.abs(goals_rad - predicted_rad), 4 * width) - _OUTRUN_RAD
-    slack_rad = _TIMING_S * _average(speeds_rad_s, 2 * width) + outrun_rad.clip(min=0)
+    outrun_rad = moving_average(np.abs(goals_rad - predicted_rad), 4 * width) - _OUTRUN_RAD
+    slack_rad = _TIMING_S * moving_average(speeds_rad_s, 2 * width) + outrun_rad.clip(min=0)
     excess = np.abs(pushed_rad) / (onset_rad + slack_rad)
     excess[pushed_rad * astray_rad <= 0] = 0
     still = (
-        np.abs(np.gradient(_average(measured_rad, width), axis=0)) < _STILL_RAD_S * window.period_s
+        np.abs(np.gradient(moving_average(measured_rad, width), axis=0))
+        < _STILL_RAD_S * window.period_s
     )
 
-    for run in _runs(excess.max(axis=1) > _RELEASE_SHARE):
-        if excess[run].max() > 1:
-            index = int(excess[run].max(axis=0).argmax())
+    jaw = np.array(JOINTS) == "gripper"
+    for group, run in ((g, r) for g in (excess * ~jaw, excess * jaw) for r in _runs(g.max(axis=1))):
+        if group[run].max() > 1:
+            index = int(group[run].max(axis=0).argmax())
             sizes_rad = np.abs(pushed_rad[run, index])
             stuck_s = window.period_s * np.sum(still[run, index] & (sizes_rad > _STALL_RAD))
             yield Exclusion(
@@ -60,8 +63,9 @@ def find_contacts(
 def merge(exclusions: Iterable[Exclusion]) -> list[Exclusion]:
     """Join those that overlap, under the name of the worst."""
     merged: list[Exclusion] = []
-    for new in sorted(exclusions, key=lambda exclusion: (exclusion.log, exclusion.start_s)):
-        if merged and merged[-1].log == new.log and new.start_s <= merged[-1].end_s:
+    for new in sorted(exclusions, key=lambda each: (each.log, each.grasp, each.start_s)):
+        alike = merged and (merged[-1].log, merged[-1].grasp) == (new.log, new.grasp)
+        if alike and new.start_s <= merged[-1].end_s:
             old = merged.pop()
             worst = max(old, new, key=lambda exclusion: exclusion.peak_rad)
             merged.append(replace(worst, start_s=old.start_s, end_s=max(old.end_s, new.end_s)))
@@ -70,12 +74,6 @@ def merge(exclusions: Iterable[Exclusion]) -> list[Exclusion]:
     return merged
 
 
-def _runs(flags: Bools) -> list[slice]:
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+def _runs(excess: Floats) -> list[slice]:
+    edges = np.flatnonzero(np.diff(excess > _RELEASE_SHARE, prepend=False, append=False))
     return [slice(*pair) for pair in edges.reshape(-1, 2)]
-
-
-def _average(columns: Floats, width: int) -> Floats:
-    padded = np.pad(columns, ((width // 2 + 1, (width - 1) // 2), (0, 0)), mode="edge")
-    sums = np.cumsum(padded, axis=0)
-    return (sums[width:] - sums[:-width]) / width

@@ -11,21 +11,32 @@ from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.model.priors import Registers
 
-UNSEEN_OFFSET_RAD = {"shoulder_pan": 0.5, "wrist_roll": np.pi, "gripper": 0.4}
-"""Gravity does not show these offsets. Each is how far from LeRobot's convention one may be."""
-
+_STOCK_GRIPPER_RAD = (-0.1745, 1.7453)
 _MARGIN_RAD = np.radians(5)
+_FULL_HALF_SWEEPS_RAD = np.radians([240, 207, 194, 203, 360, 128]) / 2
+"""From stop to stop, in the widest of real arms' calibration files."""
+_UNSEEN_RAD = np.array([0.2, 0, 0, 0, np.pi, 0.1])
+_UNKNOWN_SHORTFALL_RAD = 0.35
 
 
-def conventional_offsets_rad(
-    base: BaseModel, motions: Sequence[Motion], registers: Registers
-) -> Floats:
+def unseen_reach_rad(registers: Registers) -> Floats:
+    """Return how far from convention the offsets that gravity does not show may be, else zero.
+
+    LeRobot's zero is the middle of a sweep by hand, which is off by at most what the sweep missed.
+    """
+    missed_rad = np.full(len(JOINTS), _UNKNOWN_SHORTFALL_RAD)
+    if registers:
+        missed_rad = (_FULL_HALF_SWEEPS_RAD - _half_ranges_rad(registers)).clip(min=0)
+    return np.where(_UNSEEN_RAD > 0, np.minimum(_UNSEEN_RAD + missed_rad, np.pi), 0)
+
+
+def conventional_offsets_rad(motions: Sequence[Motion], registers: Registers) -> Floats:
     """Return zeros, except for the gripper: the model's zero is near its closed end.
 
     LeRobot's range gives that end. A log without it is taken to count from mid-range only if the
     gripper goes where the model's cannot.
     """
-    closed_rad, open_rad = base.model.joint("gripper").range
+    closed_rad, open_rad = _STOCK_GRIPPER_RAD
     offsets_rad = np.zeros(len(JOINTS))
     if registers:
         offsets_rad[-1] = closed_rad + _half_ranges_rad(registers)[-1]
@@ -59,6 +70,6 @@ def _half_ranges_rad(registers: Registers) -> Floats:
 
 
 def _travel_rad(motions: Sequence[Motion]) -> Floats:
-    """Return each joint's lowest and highest angle. A single corrupt reading does not count."""
+    """Return each joint's lowest and highest angle."""
     angles_rad = np.concatenate([motion.readings_at(motion.time_s) for motion in motions])
-    return np.sort(angles_rad, axis=0)[[1, -2]].T
+    return np.column_stack([angles_rad.min(axis=0), angles_rad.max(axis=0)])

@@ -11,6 +11,7 @@ from sim2real_calib.fit.bench import Bench
 from sim2real_calib.fit.contacts import find_contacts, merge
 from sim2real_calib.fit.optimise import Estimate, refine
 from sim2real_calib.fit.search import search
+from sim2real_calib.fit.signs import PITCHING
 from sim2real_calib.fit.windows import Exclusion, Window, most_informative
 from sim2real_calib.model.parameters import Parameter, Space, Values
 from sim2real_calib.model.priors import faithful
@@ -21,7 +22,14 @@ SAMPLE_S = 120.0
 """This much motion is enough for the first rounds."""
 
 _SEARCH_S = 40.0
-_SEARCHED = ("delay", "stiffness", "damping", "friction", "armature", "torque_limit", "top_speed")
+_WEAKER = 0.88 ** np.arange(16)
+_CLEARLY_LOWER = 0.95
+_SEARCHED = {
+    **dict.fromkeys(("stiffness", "damping", "friction", "armature", "top_speed"), 1.0),
+    "delay": 1.5,
+    "torque_limit": 3.5,
+}
+"""In the priors' spreads. A driver can add much delay, and a user can lower the torque limit."""
 _MISMATCH_NM, _MISMATCH_SCALE = 0.3, 0.03
 """Any less could be friction or a misjudged load."""
 
@@ -45,21 +53,40 @@ def fit_full(
     estimate = refine(bench.problem(sample), estimate, 3)
 
     progress("Fitting the full model")
-    values, priors = estimate.values, dict(priors)
-    bench.linearise(windows, values)
-    profiles = profile.sort_logs(bench, fitted, estimate)
-    limit_rad_s2 = profiles.published_rad_s2()
-    bench.accelerations = profiles.exceptions(limit_rad_s2)
-    values["acceleration"] = np.array([limit_rad_s2])
-    priors["acceleration"] = replace(priors["acceleration"], median=limit_rad_s2)
-    if priors["goal_scale"].free and not _commands_mismatch(bench, sample, values):
-        priors = faithful(priors, rounded=True)
-        del values["goal_bias"]
-    estimate = estimate.moved(Space(priors.values()), values)
+    bench.linearise(windows, estimate.values)
+    if priors["goal_scale"].free and not _commands_mismatch(bench, sample, estimate.values):
+        values = {name: value for name, value in estimate.values.items() if name != "goal_bias"}
+        estimate = estimate.moved(Space(faithful(priors, rounded=True).values()), values)
     for iterations in (2, 3):
+        profiles = profile.sort_logs(bench, fitted, estimate)
+        limit_rad_s2 = profiles.published_rad_s2()
+        bench.accelerations = profiles.exceptions(limit_rad_s2)
+        estimate = _recentred(estimate, "acceleration", np.array([limit_rad_s2]))
+        estimate = _try_weaker(bench, sample, estimate)
         bench.exclusions = _contacts(bench, windows, estimate.values)
         estimate = refine(bench.problem(fitted), estimate, iterations)
     return estimate
+
+
+def _recentred(estimate: Estimate, name: str, value: Floats) -> Estimate:
+    """Move a parameter, and its prior with it, to a value that a scan found."""
+    priors = estimate.space.parameters
+    if np.array_equal(value, estimate.values[name]):
+        return estimate
+    space = Space({**priors, name: replace(priors[name], median=value, follows=None)}.values())
+    return estimate.moved(space, estimate.values | {name: value})
+
+
+def _try_weaker(bench: Bench, windows: Sequence[Window], estimate: Estimate) -> Estimate:
+    """Scan lower torque limits. No gradient leads to one, and saturation would pass for contact."""
+    if not estimate.space.parameters["torque_limit"].free:
+        return estimate
+    problem, values = replace(bench, exclusions=()).problem(windows), estimate.values
+    limits_nm = np.outer(_WEAKER, values["torque_limit"])
+    costs = problem.costs(values | {"torque_limit": limits_nm}, problem.noise(values)).sum(axis=0)
+    if costs.min() > _CLEARLY_LOWER * costs[0]:
+        return estimate
+    return refine(problem, _recentred(estimate, "torque_limit", limits_nm[costs.argmin()]), 3)
 
 
 def _search(bench: Bench, space: Space, windows: Sequence[Window], seed: int) -> Floats:
@@ -74,7 +101,8 @@ def _search(bench: Bench, space: Space, windows: Sequence[Window], seed: int) ->
         best = [cost.reshape(-1, len(points)).min(axis=0) for cost in costs]
         return np.asarray(np.sum(best, axis=0) + (points**2).sum(axis=1))
 
-    axes = np.array([space.shared_axis(name) for name in _SEARCHED if space.parameters[name].free])
+    free = [name for name in _SEARCHED if space.parameters[name].free]
+    axes = np.array([_SEARCHED[name] * space.shared_axis(name) for name in free])
     return search(cost, axes, np.random.default_rng(seed))
 
 
@@ -82,11 +110,13 @@ def _commands_mismatch(bench: Bench, windows: Sequence[Window], values: Values) 
     """Tell whether the logged commands clearly have another scale or zero than the readings."""
     commands_rad = np.concatenate([window.motion.commands for window in windows])
     read = ~np.isnan(np.concatenate([window.motion.readings for window in windows])).all(axis=0)
-    stretch, noise_rad = values["goal_scale"] - 1, bench.problem(windows).noise(values)
-    shifts_rad = np.sqrt(np.mean((stretch * commands_rad + values["goal_bias"]) ** 2, axis=0))
-    shifted = values["stiffness"] * shifts_rad > _MISMATCH_NM
-    visible = np.abs(stretch) * commands_rad.std(axis=0) > 4 * noise_rad
-    return bool(np.any(read & (shifted | visible & (np.abs(stretch) > _MISMATCH_SCALE))))
+    stretch, spread_rad = np.abs(values["goal_scale"] - 1), commands_rad.std(axis=0)
+    visible = stretch * spread_rad > 3 * bench.problem(windows).noise(values)
+    # Friction can hold a joint that hardly moves anywhere near its goal, and gravity even further.
+    bias_nm = values["stiffness"] * np.abs(values["goal_bias"])
+    bias_nm[PITCHING] /= 3
+    shifted = (bias_nm > _MISMATCH_NM) & (spread_rad > np.abs(values["goal_bias"]))
+    return bool(np.any(read & (shifted | visible & (stretch > _MISMATCH_SCALE))))
 
 
 def _contacts(bench: Bench, windows: Sequence[Window], values: Values) -> list[Exclusion]:

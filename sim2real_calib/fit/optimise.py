@@ -74,7 +74,7 @@ class Probes:
     to_slopes: Floats
 
     @classmethod
-    def around(cls, estimate: Estimate, max_reach: float) -> Self:
+    def around(cls, estimate: Estimate, max_reach: float = _MAX_PROBE) -> Self:
         curvatures, axes = np.linalg.eigh(estimate.precision)
         reaches = np.minimum(_PROBE_SIGMAS / np.sqrt(curvatures), max_reach)
         shifts = (axes * reaches).T
@@ -96,25 +96,16 @@ class Probes:
         columns[:, size] = centre / 2 - readings
         return columns, np.einsum("ij,ij->i", sums, sums) / (4 * size)
 
-    def moments(
-        self, columns: Prediction, roughness: Prediction, weights: Prediction
-    ) -> Prediction:
-        """Return the weighted products of the columns, which add up over targets."""
-        weighted = columns * np.sqrt(weights, dtype=columns.dtype)[:, None]
-        products = weighted.T @ weighted
-        products[-1, -1] = 4 * roughness @ weights
-        return np.nan_to_num(products)
+    def curvature(self, products: Floats, roughness: float, floor: float) -> Floats:
+        """Return the curvature of half a weighted sum of squares, from its columns' products.
 
-    def unpack(self, moments: Floats, floor: float) -> tuple[Floats, Floats]:
-        """Return the curvature and slope of half the weighted sum of squares.
-
-        Roughness passes for curvature in every direction, so its share is taken out, down to
-        ``floor`` times what was measured.
+        Roughness passes for curvature in every direction. So the weighted sum of it is taken out,
+        down to ``floor`` times what was measured.
         """
-        levels, turns = np.linalg.eigh(moments[:-1, :-1])
-        levels = np.maximum(levels - min(moments[-1, -1], 2 * levels[0]), floor * levels)
+        levels, turns = np.linalg.eigh(products)
+        levels = np.maximum(levels - min(4 * roughness, 2 * levels[0]), floor * levels)
         axes = self.to_slopes @ turns
-        return (axes * levels) @ axes.T, self.to_slopes @ moments[:-1, -1]
+        return np.asarray((axes * levels) @ axes.T)
 
 
 @dataclass(frozen=True)
@@ -167,7 +158,7 @@ class Problem:
 
     def normal_equations(self, estimate: Estimate, noise: float) -> tuple[Floats, Floats]:
         """Return the curvature and the slope of the negative log posterior."""
-        probes, knee = Probes.around(estimate, _MAX_PROBE), self.robustness * noise
+        probes, knee = Probes.around(estimate), self.robustness * noise
 
         def moments(target: Target, predicted: Prediction) -> Prediction:
             used = ~np.isnan(target.readings)
@@ -175,10 +166,15 @@ class Problem:
             spoilt = np.hypot(1, columns[:, -1] / knee) * (
                 1 + _ROUGHNESS_WEIGHT * roughness / knee**2
             )
-            return probes.moments(columns, roughness, _share(target) / (spoilt * noise**2))
+            weights = _share(target) / (spoilt * noise**2)
+            columns *= np.sqrt(weights)[:, None]
+            products = columns.T @ columns
+            products[-1, -1] = roughness @ weights
+            return np.nan_to_num(products)
 
-        moments_by_target = self.each(estimate.space.values(probes.points), moments)
-        curvature, slope = probes.unpack(np.sum(moments_by_target, axis=0, dtype=float), floor=0.2)
+        total = np.sum(self.each(estimate.space.values(probes.points), moments), 0, dtype=float)
+        curvature = probes.curvature(total[:-1, :-1], total[-1, -1], floor=0.2)
+        slope = probes.to_slopes @ total[:-1, -1]
         return curvature + np.eye(len(slope)), slope + estimate.point
 
 

@@ -1,75 +1,202 @@
-"""How well the data determine each parameter: a Laplace approximation with correlated residuals."""
+"""What the data determine: a Laplace approximation, with a discrepancy term in the likelihood.
 
-from dataclasses import dataclass
+A model's residuals are not noise. Part of them is correlated in time, and averages out slowly. Part
+is a function of the state that the model lacks, and never averages out. A Gaussian process stands
+for that part, so repeating a motion cannot make an interval arbitrarily tight.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from sim2real_calib.arrays import Bools, Floats
 from sim2real_calib.fit.optimise import Estimate, Prediction, Probes, Problem, Target
-from sim2real_calib.model.parameters import Space
+from sim2real_calib.model.parameters import Space, Values
 
 _BLOCK_S = 0.1
-_MAX_LAG_S = 3.0
+_MAX_LAG_S = 2.0
 _MAX_PROBE = 1.0
+_OUTLIER_WEIGHT, _ROUGHNESS_WEIGHT = 0.03, 10.0
+_FEATURES = 48
+_OWN_LENGTH, _OTHER_LENGTH, _DIRECTION_LENGTH = 1.5, 4.0, 1.5
+"""The process's length scales, in standard deviations of each input."""
+_AMPLITUDES = np.geomspace(1e-3, 10, 25)
+_LEAST_SHARE = 0.05
+
+_LEAST_NOISE = 0.7
+
 _SIGMAS_95 = 1.96
 _VAGUE = 2.0
 _IDENTIFIED_SHARE = 0.7
+_UNMOVED_SHARE = 0.9
+_NEAR_BOUND_SHARE = 0.03
 
 
 @dataclass(frozen=True)
 class Interval:
-    """One parameter's 95% bounds, and whether each joint's own data determined it."""
+    """One parameter's 95% bounds and flags, by joint.
+
+    Attributes:
+        low: The lower bound.
+        high: The upper bound.
+        identified: The joint's own data determined it.
+        at_prior: The data hardly narrowed it, even through the other joints.
+        at_bound: The estimate presses against one of the parameter's bounds.
+    """
 
     low: Floats
     high: Floats
     identified: Bools
+    at_prior: Bools
+    at_bound: Bools
 
 
-def information(problem: Problem, estimate: Estimate) -> Floats:
-    """Return the precision that the data add to the prior's, about the estimate."""
-    probes = Probes.around(estimate, _MAX_PROBE)
+@dataclass(frozen=True)
+class Posterior:
+    """A normal distribution in a space.
 
-    def blocks(target: Target, predicted: Prediction) -> tuple[Prediction, Prediction]:
-        # Means over blocks leave out the chatter in the gears' play, which no model can time.
-        width = max(1, round(_BLOCK_S / target.period_s))
-        count = len(predicted) // width
+    Attributes:
+        space: The parameters and their prior.
+        mean: The estimate.
+        covariance: Its uncertainty.
+        information: The precision that the data would add to the prior's, were the model right.
+        misfit: The residuals' size, in units of the least that any fit leaves.
+    """
 
-        def means(values: Prediction) -> Prediction:
-            return values[: count * width].reshape(count, width, *values.shape[1:]).mean(axis=1)
+    space: Space
+    mean: Floats
+    covariance: Floats
+    information: Floats
+    misfit: float
 
-        return means(predicted), means(target.readings)
+    @classmethod
+    def about(cls, estimate: Estimate, problem: Problem) -> Self:
+        """Linearise the model at the estimate, with a discrepancy for each channel."""
+        probes, size = Probes.around(estimate, _MAX_PROBE), estimate.space.size
+        values = estimate.space.values(np.vstack([probes.points, estimate.point]))
+        predicted, readings = map(
+            np.concatenate, zip(*problem.each(values, _block_means), strict=True)
+        )
+        block_s = np.mean([max(_BLOCK_S, target.period_s) for target in problem.targets])
+        states, lags = predicted[..., -1].astype(float), round(_MAX_LAG_S / block_s)
+        products, pulls, rough = np.zeros((size, size)), np.zeros((size, size)), 0.0
+        for channel, used in enumerate(~np.isnan(readings.T)):
+            if used.sum() < 2:
+                continue
+            columns, roughness = probes.compare(
+                predicted[used, channel, :-1], readings[used, channel]
+            )
+            errors = (states - readings)[used, channel]
+            typical = np.median(errors**2) + problem.resolution**2 / 12
+            # As in the fit, outliers and chaotic stretches count for less.
+            roots = (
+                1 + (_OUTLIER_WEIGHT * errors**2 + _ROUGHNESS_WEIGHT * roughness) / typical
+            ) ** -0.5
+            errors, features = errors * roots, _features(states, channel)[used] * roots[:, None]
+            variance = _long_run_variance(errors, lags) + problem.resolution**2 / 12
+            slopes = columns[:, :-1] * roots[:, None]
+            products += slopes.T @ slopes / variance
+            rough += roughness @ roots**2 / variance
+            overlaps = slopes.T @ features / variance
+            pulls += _discrepancy_variance(errors, features, variance) * overlaps @ overlaps.T
+        information = probes.curvature(products, rough, floor=0)
+        noisy = np.linalg.inv(information + np.eye(size))
+        # Each draw of the discrepancy would have pulled the estimate somewhere else.
+        response = np.linalg.solve(
+            probes.curvature(products, 0, floor=1) + np.eye(size), probes.to_slopes
+        )
+        covariance = noisy + response @ pulls @ response.T
+        misfit = problem.noise(estimate.values) / (_LEAST_NOISE * problem.resolution)
+        return cls(estimate.space, estimate.point, covariance, information, max(misfit, 1))
 
-    pairs = problem.each(estimate.space.values(probes.points), blocks)
-    predicted, readings = map(np.concatenate, zip(*pairs, strict=True))
-    block_s = np.mean([max(_BLOCK_S, target.period_s) for target in problem.targets])
-    moments = np.zeros((estimate.space.size + 1,) * 2)
-    for channel, used in enumerate(~np.isnan(readings.T)):
-        if used.any():
-            columns, roughness = probes.compare(predicted[used, channel], readings[used, channel])
-            variance = _long_run_variance(columns[:, -1], round(_MAX_LAG_S / block_s))
-            weights = np.full(len(columns), 1 / (variance + problem.resolution**2))
-            moments += probes.moments(columns, roughness, weights)
-    return probes.unpack(moments, floor=0)[0]
+    def observe(self, name: str, values: Floats, sigmas: Floats) -> Self:
+        """Add an independent measurement of one parameter, with these standard deviations."""
+        parameter, axes = self.space.parameters[name], self.space.axes[name]
+        sigmas = parameter.to_spread(values, sigmas)
+        now = parameter.to_coordinate(self.space.values(self.mean)[name])
+        spread = axes @ self.covariance @ axes.T + np.diag(sigmas**2)
+        gain = self.covariance @ axes.T @ np.linalg.inv(spread)
+        return replace(
+            self,
+            mean=self.mean + gain @ (parameter.to_coordinate(values) - now),
+            covariance=self.covariance - gain @ axes @ self.covariance,
+            information=self.information + (axes.T / sigmas**2) @ axes,
+        )
+
+    def intervals(self) -> dict[str, Interval]:
+        # What the data alone tell shows under a vague prior that does not tie the joints together.
+        free = np.vstack([axes[axes.any(axis=1)] for axes in self.space.axes.values()])
+        untied = free / np.linalg.norm(free, axis=1, keepdims=True)
+        alone = np.linalg.inv(self.information + untied.T @ untied / _VAGUE**2)
+        values, intervals = self.space.values(self.mean), {}
+        for name, parameter in self.space.parameters.items():
+            axes, value, median = self.space.axes[name], values[name], self.space.medians[name]
+            prior, own, sigma = (
+                np.sqrt(np.diag(axes @ covariance @ axes.T))
+                for covariance in (np.eye(self.space.size), alone, self.covariance)
+            )
+            centre = parameter.to_coordinate(value)
+            reach = _SIGMAS_95 * np.hypot(
+                sigma, parameter.tolerance * self.misfit**0.5 * (prior > 0)
+            )
+            room = np.minimum(
+                (value - parameter.low) / (median - parameter.low),
+                (parameter.high - value) / (parameter.high - median),
+            )
+            intervals[name] = Interval(
+                low=parameter.to_value(centre - reach),
+                high=parameter.to_value(centre + reach),
+                identified=own < _IDENTIFIED_SHARE * prior,
+                at_prior=sigma >= _UNMOVED_SHARE * prior,
+                at_bound=room < _NEAR_BOUND_SHARE,
+            )
+        return intervals
+
+    def sample(self, centre: Values, count: int, random: np.random.Generator) -> Values:
+        """Draw joint samples about these values, in mirrored pairs."""
+        shifts = random.multivariate_normal(
+            np.zeros(self.space.size), self.covariance, count // 2, method="cholesky"
+        )
+        pairs = np.stack([shifts, -shifts], axis=1).reshape(-1, self.space.size)
+        return self.space.values(self.space.point(centre) + pairs)
 
 
-def intervals(space: Space, point: Floats, precision: Floats) -> dict[str, Interval]:
-    """Return each parameter's interval, given the precision that the data add."""
-    covariance = np.linalg.inv(precision + np.eye(space.size))
-    # What the data alone tell shows under a vague prior that does not tie the joints together.
-    scaled = [axes[axes.any(axis=1)] for axes in space.axes.values()]
-    unit_axes = np.vstack([axes / np.linalg.norm(axes, axis=1, keepdims=True) for axes in scaled])
-    alone = np.linalg.inv(precision + unit_axes.T @ unit_axes / _VAGUE**2)
-    values, result = space.values(point), {}
-    for name, parameter in space.parameters.items():
-        axes, centre = space.axes[name], parameter.to_coordinate(values[name])
-        reach = _SIGMAS_95 * np.sqrt(np.diag(axes @ covariance @ axes.T))
-        identified = np.diag(axes @ alone @ axes.T) < _IDENTIFIED_SHARE**2 * np.diag(axes @ axes.T)
-        low, high = parameter.to_value(centre - reach), parameter.to_value(centre + reach)
-        result[name] = Interval(low, high, identified)
-    return result
+def _block_means(target: Target, predicted: Prediction) -> tuple[Prediction, Prediction]:
+    """Leave out the chatter in the gears' play, which no model can time."""
+    width = max(1, round(_BLOCK_S / target.period_s))
+    count = len(predicted) // width
+
+    def means(values: Prediction) -> Prediction:
+        return values[: count * width].reshape(count, width, *values.shape[1:]).mean(axis=1)
+
+    return means(predicted), means(target.readings)
 
 
-def _long_run_variance(errors: Prediction, lags: int) -> float:
+def _features(states: Floats, channel: int) -> Floats:
+    """Return random Fourier features of all channels' values and of this one's direction."""
+    rate = np.gradient(states[:, channel])
+    lengths = np.where(np.arange(states.shape[1]) == channel, _OWN_LENGTH, _OTHER_LENGTH)
+    # A channel that stands still must not have its last digits blown up into an input.
+    spreads = states.std(axis=0).clip(min=0.2 * states.std(axis=0).max() + 1e-12)
+    direction = np.tanh(rate / (0.3 * np.abs(rate).mean() + 1e-12)) / _DIRECTION_LENGTH
+    inputs = np.column_stack([states / (spreads * lengths), direction])
+    phases = inputs @ np.random.default_rng(0).standard_normal((inputs.shape[1], _FEATURES // 2))
+    return np.asarray(np.hstack([np.cos(phases), np.sin(phases)]) / np.sqrt(_FEATURES / 2))
+
+
+def _discrepancy_variance(errors: Floats, features: Floats, noise_variance: float) -> float:
+    """Return the process's variance that best explains the errors."""
+    levels, turns = np.linalg.eigh(features.T @ features)
+    ratios = _AMPLITUDES[:, None] ** 2
+    gains = 1 + ratios * levels.clip(min=0)
+    explained = ratios * (errors @ features @ turns) ** 2 / (noise_variance * gains)
+    ratio = ratios[np.argmax(np.sum(explained - np.log(gains), axis=1))].item()
+    # The fit has absorbed the part that matters most, so some is assumed even if none is seen.
+    return float(max(ratio * noise_variance, _LEAST_SHARE * np.mean(errors**2)))
+
+
+def _long_run_variance(errors: Floats, lags: int) -> float:
     """Return the variance of white noise whose means would vary as much (Newey and West)."""
     sums = np.convolve(errors, np.ones(lags))
     return float(max(sums @ sums / lags, errors @ errors) / len(errors))

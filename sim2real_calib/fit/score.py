@@ -9,11 +9,13 @@ import numpy as np
 
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
+from sim2real_calib.errors import InputError
 from sim2real_calib.fit.arm import ArmFit
 from sim2real_calib.fit.windows import Window
 from sim2real_calib.model.replay import replay_full, replay_mjcf
 
 MODELS = ("stock", "drop_in", "full")
+_LEAST_SCORED_S = 0.3
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,10 @@ class Replay:
     readings_rad: Floats
     predicted_rad: Mapping[str, Floats]
 
+    @property
+    def counted_s(self) -> float:
+        return self.window.period_s * int(np.isfinite(self.readings_rad[:, :-1]).any(axis=1).sum())
+
 
 def replay_models(
     stock: mujoco.MjModel,
@@ -32,6 +38,9 @@ def replay_models(
     windows: Sequence[Window],
     pool: Executor,
 ) -> list[Replay]:
+    """Replay the held-out windows: those of logs with the published acceleration limit, if any."""
+    drop_in.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
+    held_out = [window for window in windows if window.held_out]
     signs, offsets_rad = fit.calibration.signs, fit.calibration.offsets_rad
     # Anyone would line the gripper's zero up, calibrated or not.
     stock_offsets_rad = offsets_rad * (np.array(JOINTS) == "gripper")
@@ -46,7 +55,14 @@ def replay_models(
         }
         return Replay(window, window.counted(fit.exclusions), predicted_rad)
 
-    return list(pool.map(replay, windows))
+    scored = [window for window in held_out if window.log not in fit.accelerations] or held_out
+    replays = list(pool.map(replay, scored))
+    if sum(each.counted_s for each in replays) < _LEAST_SCORED_S:
+        raise InputError(
+            "no model can be scored: all the held-out motion looks like contact. Was the arm "
+            "blocked, or carrying something else than in the rest of the logs?"
+        )
+    return replays
 
 
 def errors_deg(replays: Sequence[Replay], model: str) -> dict[str, float]:

@@ -1,45 +1,87 @@
-"""Refuses logs from which nothing can be learnt, before any time is spent on them."""
+"""Refuses logs from which nothing can be learnt, and clears the others of what would mislead."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK
-from sim2real_calib.arrays import Floats
+from sim2real_calib.arrays import Bools, Floats
 from sim2real_calib.errors import InputError
-from sim2real_calib.logs.motion import Motion
+from sim2real_calib.logs.motion import Motion, arm_motion
 from sim2real_calib.logs.recording import Recording
 
+_SHARED_REGISTERS = (
+    *("Homing_Offset", "Min_Position_Limit", "Max_Position_Limit"),
+    *("P_Coefficient", "D_Coefficient"),
+)
 _MOVED_RAD = 12 * RAD_PER_TICK
 _COPY_SHARE = 0.9
 _DRIVEN_RAD = 0.35
-_FOLLOWING = 0.3
+_FOLLOWING = 0.5
 _LAGS_S = (0.0, 0.1, 0.2, 0.4)
+_MOST_ASTRAY = 2
+_GLITCH_RAD = 0.15
+_FASTEST_RAD_S = 8.0
 
 
-def screen(recordings: Sequence[Recording], motions: Sequence[Motion], fitted: int) -> None:
-    """Check the logs, of which those from index ``fitted`` on are only for scoring."""
-    moved = False
-    for index, (recording, motion) in enumerate(zip(recordings, motions, strict=True)):
-        readings, commands = motion.readings_at(motion.time_s), motion.commands_at(motion.time_s)
-        logged = ~np.isnan(motion.readings).all(axis=0)
-        moving = logged & (np.ptp(readings, axis=0) > _MOVED_RAD)
-        if moving.any() and _copies(commands[:, moving], readings[:, moving]):
-            raise InputError(
-                f"{recording.name} cannot be fitted: its commands are copies of its positions, so "
-                "it does not show how the arm answers a command"
-            )
-        moved |= index < fitted and bool((moving & (np.ptp(commands, axis=0) > 0)).any())
-        for joint in np.flatnonzero(logged & (np.ptp(commands, axis=0) > _DRIVEN_RAD)):
-            if moving[joint] and _correlation(motion, int(joint)) < -_FOLLOWING:
-                raise InputError(
-                    f"{recording.name}: {JOINTS[joint]} moves against its command. Commands and "
-                    "positions must share one frame; check their signs and the columns' names."
-                )
-        if index >= fitted and any(_same(motion, other) for other in motions[:fitted]):
-            raise InputError(f"{recording.name} is also fitted, so it cannot validate the fit")
-    if not moved:
+def screen(recordings: Sequence[Recording], fitted: int) -> tuple[list[Recording], list[Motion]]:
+    """Return the logs, with notes on what was cleared, and their motion.
+
+    Those from index ``fitted`` on are only for scoring.
+    """
+    _check_settings(recordings)
+    cleared = [_clear(recording) for recording in recordings]
+    motions = [motion for _, motion in cleared]
+    _check_overlap(recordings, motions)
+    if not any((_moves(m) & (np.ptp(m.commands, axis=0) > 0)).any() for m in motions[:fitted]):
         raise InputError("nothing can be fitted: no joint is commanded to move and does")
+    return [recording for recording, _ in cleared], motions
+
+
+def _clear(recording: Recording) -> tuple[Recording, Motion]:
+    motion, notes = arm_motion(recording), list(recording.notes)
+    if (glitches := _glitches(motion)).any():
+        motion = replace(motion, readings=np.where(glitches, np.nan, motion.readings))
+        notes.append(f"Readings that no servo could have reached were dropped: {glitches.sum()}.")
+    readings, moves = motion.readings_at(motion.time_s), _moves(motion)
+    if moves.any() and _copies(motion.commands_at(motion.time_s)[:, moves], readings[:, moves]):
+        raise InputError(
+            f"{recording.name} cannot be fitted: its commands are copies of its positions, so "
+            "it does not show how the arm answers a command"
+        )
+
+    driven = (np.ptp(motion.commands, axis=0) > _DRIVEN_RAD) & ~np.isnan(motion.readings).all(0)
+    astray = driven & ~(moves & (_correlations(motion, readings) > _FOLLOWING))
+    names = ", ".join(np.array(JOINTS)[astray])
+    if astray.sum() > _MOST_ASTRAY:
+        raise InputError(
+            f"{recording.name} cannot be fitted: {names} do not follow their commands. Was the "
+            "torque on? Commands and positions must share their names, signs and units."
+        )
+    if astray.any():
+        notes.append(f"Not fitted, because the position does not follow the command: {names}.")
+        # The joint is carried along its measured path, for the sake of the others' loads.
+        commands = np.where(astray, motion.readings_at(motion.command_time_s), motion.commands)
+        motion = replace(
+            motion, commands=commands, readings=np.where(astray, np.nan, motion.readings)
+        )
+    return replace(recording, notes=tuple(notes)), motion
+
+
+def _moves(motion: Motion) -> Bools:
+    spans_rad = np.fmax.reduce(motion.readings) - np.fmin.reduce(motion.readings)
+    return np.asarray(spans_rad > _MOVED_RAD)
+
+
+def _glitches(motion: Motion) -> Bools:
+    """Find up to three readings in a row that leap away from their neighbours and back."""
+    padded = np.pad(motion.readings_at(motion.time_s), ((3, 3), (0, 0)), mode="reflect")
+    medians = np.partition(sliding_window_view(padded, 7, axis=0), 3)[..., 3]
+    reach_rad = _GLITCH_RAD + 2 * _FASTEST_RAD_S * np.gradient(motion.time_s)
+    return np.asarray(np.abs(motion.readings - medians) > reach_rad[:, None])
 
 
 def _copies(commands: Floats, readings: Floats) -> bool:
@@ -52,13 +94,39 @@ def _copies(commands: Floats, readings: Floats) -> bool:
     )
 
 
-def _correlation(motion: Motion, joint: int) -> float:
-    """Return how well the joint follows its command, at the lag that suits it best."""
-    readings = motion.readings_at(motion.time_s)[:, joint]
-    lagged = [motion.commands_at(motion.time_s - lag_s)[:, joint] for lag_s in _LAGS_S]
-    with np.errstate(invalid="ignore"):
-        return float(np.nanmax(np.asarray(np.corrcoef([readings, *lagged]))[0, 1:]))
+def _correlations(motion: Motion, readings: Floats) -> Floats:
+    """Return how well each joint follows its command, at the lag that suits it best."""
+
+    def standard(values: Floats) -> Floats:
+        return np.asarray((values - values.mean(axis=0)) / (values.std(axis=0) + 1e-12))
+
+    followed = standard(readings)
+    lagged = (standard(motion.commands_at(motion.time_s - lag_s)) for lag_s in _LAGS_S)
+    return np.asarray(np.max([np.mean(followed * each, axis=0) for each in lagged], axis=0))
 
 
-def _same(one: Motion, other: Motion) -> bool:
-    return np.array_equal(one.readings, other.readings, equal_nan=True)
+def _check_settings(recordings: Sequence[Recording]) -> None:
+    described = [recording for recording in recordings if recording.registers]
+    for other, joint, name in product(described[1:], JOINTS, _SHARED_REGISTERS):
+        if other.registers[joint][name] != described[0].registers[joint][name]:
+            raise InputError(
+                f"{described[0].name} and {other.name} cannot share a model: {joint} had another "
+                f"{name}. Fit only logs taken with the same settings and LeRobot calibration."
+            )
+
+
+def _check_overlap(recordings: Sequence[Recording], motions: Sequence[Motion]) -> None:
+    """Refuse motion that is given twice, which could be both fitted and scored."""
+    owners: dict[bytes, str] = {}
+    for recording, motion in zip(recordings, motions, strict=True):
+        # Twenty changing readings in a row, with their stamps, do not recur by chance.
+        rows = np.column_stack([motion.time_s, np.nan_to_num(motion.readings)])
+        steps = np.abs(np.diff(rows[:, 1:], axis=0)).sum(axis=1)
+        starts = np.flatnonzero((steps > 0) & (np.round(rows[:-1, 1:].sum(axis=1) * 1e4) % 8 == 0))
+        keys = {rows[start : start + 20].tobytes() for start in starts[starts + 20 < len(rows)]}
+        if len(shared := keys & owners.keys()) > max(len(keys) / 2, 2):
+            raise InputError(
+                f"{recording.name} repeats the readings of {owners[shared.pop()]}. "
+                "Give each recording once."
+            )
+        owners |= dict.fromkeys(keys, recording.name)

@@ -8,11 +8,13 @@ Each hypothesis is judged by how well a regression of that form fits.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import Self
 
 import numpy as np
 
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
+from sim2real_calib.errors import InputError
 from sim2real_calib.fit.windows import Window
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.loads import Mounting, loads_along
@@ -31,6 +33,7 @@ _MODEL_ERROR_RAD = 0.001
 _PRIOR_LOG_ODDS = 2.5
 """Against each reversed joint: LeRobot's signs are the model's on an arm built as shown."""
 _DECISIVE_LOG_ODDS = 4.6
+_POSED_LOG_ODDS = 20.0
 _STIFFNESSES_NM_RAD = np.geomspace(2, 45, 12)
 
 
@@ -45,10 +48,21 @@ class Signs:
     def identified(self) -> list[bool]:
         return [bool(odds > _DECISIVE_LOG_ODDS) for odds in self.log_odds]
 
+    def settled_by(self, posed: Floats) -> Self:
+        """Take the signs that known poses gave, which leave no doubt unless the motion objects."""
+        for joint in np.flatnonzero((posed != self.values) & self.identified):
+            raise InputError(
+                f"the motion and the alignment disagree on the sign of {JOINTS[joint]}. "
+                "Are they of the same arm? Run `sim2real-calib align` again."
+            )
+        return type(self)(posed, np.full(len(JOINTS), _POSED_LOG_ODDS))
+
 
 def find_signs(base: BaseModel, windows: Sequence[Window]) -> Signs:
     """Return LeRobot's signs, but for those that the motion decisively shows to be reversed."""
     poses_rad, errors_rad, terms = map(np.concatenate, zip(*map(_blocks, windows), strict=True))
+    if np.isnan(errors_rad).all():
+        return Signs(np.ones(len(JOINTS)), np.zeros(len(JOINTS)))
     hypotheses = np.ones((2 ** len(PITCHING), len(JOINTS)))
     hypotheses[:, PITCHING] = list(product((1, -1), repeat=len(PITCHING)))
     evidence = np.array(

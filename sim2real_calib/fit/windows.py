@@ -49,6 +49,11 @@ class Exclusion:
     joint: str | None = None
     peak_rad: float = 0.0
 
+    @property
+    def grasp(self) -> bool:
+        """Whether only the gripper is left out: what it squeezes does not push the arm."""
+        return self.joint == "gripper"
+
 
 @dataclass(frozen=True, eq=False)
 class Window:
@@ -69,10 +74,12 @@ class Window:
 
     def counted(self, exclusions: Sequence[Exclusion] = ()) -> Floats:
         """Return the readings, with NaN in the lead-in and in the stretches that are left out."""
-        left_out = [(each.start_s, each.end_s) for each in exclusions if each.log == self.log]
         time_s, readings = self.motion.time_s, self.motion.readings.copy()
-        for start_s, end_s in ((-math.inf, self.start_s), *left_out):
-            readings[slice(*np.searchsorted(time_s, (start_s, end_s)))] = np.nan
+        readings[time_s < self.start_s] = np.nan
+        for each in exclusions:
+            if each.log == self.log:
+                rows = slice(*np.searchsorted(time_s, (each.start_s, each.end_s)))
+                readings[rows, -1 if each.grasp else slice(None)] = np.nan
         return readings
 
 
@@ -81,6 +88,16 @@ def gaps(motion: Motion) -> list[Span]:
     intervals_s = np.diff(motion.time_s)
     limit_s = max(_GAP_S, _GAP_PERIODS * float(np.median(intervals_s)))
     return [tuple(motion.time_s[i : i + 2]) for i in np.flatnonzero(intervals_s > limit_s)]
+
+
+def dropped_samples(recordings: Sequence[Recording], motions: Sequence[Motion]) -> list[Exclusion]:
+    """Return the gaps that lie within motion that would have been used."""
+    return [
+        Exclusion(log, start_s, end_s, "dropped samples")
+        for log, (recording, motion) in enumerate(zip(recordings, motions, strict=True))
+        for start_s, end_s in gaps(motion)
+        if any(first_s < start_s and end_s < last_s for (first_s, last_s), _ in _spans(recording))
+    ]
 
 
 def cut(recordings: Sequence[Recording], motions: Sequence[Motion], fitted: int) -> list[Window]:

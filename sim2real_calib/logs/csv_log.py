@@ -13,6 +13,7 @@ from sim2real_calib.logs.recording import Channel, Recording
 
 MAX_BYTES = 500_000_000
 _SUFFIXES = ("_cmd", "_pos")
+_PREDICTED = (b"_pos", b"_low", b"_high")
 _BLANKS = ("", "na", "n/a", "#n/a", "null", "none", "-")
 
 
@@ -48,8 +49,8 @@ def check_replaceable(path: Path) -> None:
     """Refuse to write over anything but an earlier prediction, such as a recording."""
     if path.is_file():
         with path.open("rb") as file:
-            first, *others = file.readline(1000).strip().split(b",")
-        if first and (first != b"time" or not all(name.endswith(b"_pos") for name in others)):
+            first, *others = file.readline(2000).strip().split(b",")
+        if first and (first != b"time" or any(not name.endswith(_PREDICTED) for name in others)):
             raise InputError(f"{path} exists and is not a prediction. Choose another file.")
 
 

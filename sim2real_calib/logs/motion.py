@@ -79,6 +79,12 @@ def interpolate(time_s: Floats, known_s: Floats, columns: Floats) -> Floats:
     return np.column_stack([np.interp(time_s, known_s, column) for column in columns.T])
 
 
+def moving_average(columns: Floats, width: int) -> Floats:
+    padded = np.pad(columns, ((width // 2 + 1, (width - 1) // 2), (0, 0)), mode="edge")
+    sums = np.cumsum(padded, axis=0)
+    return (sums[width:] - sums[:-width]) / width
+
+
 def arm_motion(recording: Recording) -> Motion:
     """Return an SO-101's motion, in its own frame. A gripper that was not logged stays at zero."""
     needed = [f"{joint}_{kind}" for joint in JOINTS for kind in ("cmd", "pos")]
@@ -97,6 +103,8 @@ def arm_motion(recording: Recording) -> Motion:
                 "Convert degrees, percent or ticks to radians from the middle of the range."
             )
     command_time_s, time_s = _stamps_s(channels[::2]), _stamps_s(channels[1::2])
+    if len(time_s) == 1:  # A replay needs no more than the first position.
+        time_s = np.union1d(time_s, command_time_s[command_time_s > time_s[0]])
     _check_clock(recording.name, time_s)
     commands = np.zeros((len(command_time_s), len(JOINTS)))
     readings = np.full((len(time_s), len(JOINTS)), np.nan)

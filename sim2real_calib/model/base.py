@@ -43,6 +43,11 @@ class BaseModel:
             cause = " ".join(str(error).split())
             raise InputError(f"MuJoCo cannot load the model {path}: {cause}") from error
         _check(path, model)
+        if any(not (Path(spec.modelfiledir) / spec.meshdir / m.file).exists() for m in spec.meshes):
+            raise InputError(
+                f"the model {path} attaches one whose meshes are in another folder, so a copy "
+                "could not find them. Give the arm's own file."
+            )
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
         return cls(path, spec, model, _tip_in_tool_m(model))
 

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -38,14 +38,8 @@ class Calibration:
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        path = Path(folder) / MANIFEST_NAME
+        manifest, path = read_manifest(folder), Path(folder) / MANIFEST_NAME
         try:
-            manifest = json.loads(path.read_bytes())
-            if manifest["format"] > FORMAT:
-                raise InputError(
-                    f"{path} has format {manifest['format']}, but this version of sim2real_calib "
-                    f"reads up to {FORMAT}. Upgrade it."
-                )
             joints = [manifest["joints"][joint] for joint in JOINTS]
             values = {}
             for parameter in FULL:
@@ -53,10 +47,29 @@ class Calibration:
                 entries = [owner["parameters"][parameter.name]["value"] for owner in owners]
                 values[parameter.name] = np.array(entries, dtype=float)
             values["offset"] = np.array([joint["offset"] for joint in joints], dtype=float)
-            return cls(np.array([joint["sign"] for joint in joints], dtype=float), values)
-        except OSError as error:
-            raise InputError(f"cannot read the calibration {path}: {error.strerror}") from error
+            signs = np.array([joint["sign"] for joint in joints], dtype=float)
+            if not np.isfinite(np.concatenate([*values.values()])).all() or (abs(signs) != 1).any():
+                raise ValueError("each value must be a number, and each sign 1 or -1")
+            return cls(signs, values)
         except KeyError as error:
             raise InputError(f"{path} is not a whole calibration: it lacks {error}") from error
         except (ValueError, TypeError) as error:
             raise InputError(f"{path} is not a calibration: {error}") from error
+
+
+def read_manifest(folder: str | Path) -> dict[str, Any]:
+    """Return calibration.json, if it has a format that this version reads."""
+    path = Path(folder) / MANIFEST_NAME
+    try:
+        manifest: dict[str, Any] = json.loads(path.read_bytes())
+        newer = manifest["format"] > FORMAT
+    except OSError as error:
+        raise InputError(f"cannot read the calibration {path}: {error.strerror}") from error
+    except (KeyError, ValueError, TypeError) as error:
+        raise InputError(f"{path} is not a calibration: {error}") from error
+    if newer:
+        raise InputError(
+            f"{path} has format {manifest['format']}, but this version of sim2real_calib reads up "
+            f"to {FORMAT}. Upgrade it."
+        )
+    return manifest

@@ -32,15 +32,23 @@ def build_spec(base: BaseModel, drop_in: Calibration, limits_rad: Floats) -> muj
     for index, (name, actuator) in enumerate(zip(JOINTS, spec.actuators, strict=True)):
         own = {key: float(value[index]) for key, value in values.items()}
         joint = spec.joint(name)
-        joint.range = np.degrees(limits_rad[index]) if spec.compiler.degree else limits_rad[index]
+        if base.model.jnt_limited[index]:
+            joint.range = (
+                np.degrees(limits_rad[index]) if joint.compiler.degree else limits_rad[index]
+            )
         joint.damping = own["damping"], own["drag"], 0
+        # The real arm has no springs, and no limit on its force but the servo's.
+        joint.stiffness, joint.actfrclimited = (0, 0, 0), mujoco.mjtLimited.mjLIMITED_FALSE
         joint.armature, joint.frictionloss = own["armature"], own["friction"]
         # MuJoCo's friction creeps by default. It raises this time constant to two steps.
         joint.solimp_friction[:2] = 0.9999
         joint.solref_friction = 2 * _SHORTEST_STEP_S, 1
         _set_motor(actuator, own)
         actuator.inheritrange = 0
-        actuator.ctrlrange = (limits_rad[index] - own["goal_bias"]) / own["goal_scale"]
+        if base.model.actuator_ctrllimited[index]:
+            actuator.ctrlrange = (limits_rad[index] - own["goal_bias"]) / own["goal_scale"]
+    for body in spec.joint(JOINTS[0]).parent.parent.find_all("body"):
+        body.gravcomp = 0
     for key in spec.keys:
         key.act = []
     return spec

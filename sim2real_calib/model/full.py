@@ -41,6 +41,8 @@ class Servos:
         step_s = float(model.opt.timestep)
         if step_s > MAX_STEP_S:
             raise InputError(f"the servos need a timestep of {MAX_STEP_S} s or less, not {step_s}")
+        if model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4:
+            raise InputError("the servos are unstable under RK4. Use Euler or implicitfast.")
         addresses = np.array([_take_over(model, prefix + joint) for joint in JOINTS])
         values = calibration.values | {"goal_bias": calibration.goal_bias_rad}
         table = np.zeros(1, servo.SERVO)

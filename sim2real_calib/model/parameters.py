@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sim2real_calib.arrays import Floats
+from sim2real_calib.arrays import Bools, Floats
 
 type Values = dict[str, Floats]
 """By parameter name. The last axis has one entry, or one for each joint."""
@@ -29,6 +29,8 @@ class Parameter:
         spread: The standard deviation of what all joints share.
         own_spread: That of each joint's difference from the others. None if they share one value.
         follows: An earlier parameter to which this one is proportional, but for its own spreads.
+        tolerance: How far even a perfect fit lands from the physical value, as a spread, because
+            the parameter also stands in for what the model simplifies. It widens the interval.
     """
 
     name: str
@@ -36,14 +38,16 @@ class Parameter:
     median: ArrayLike
     low: float
     high: float
-    spread: float
+    spread: ArrayLike
     own_spread: ArrayLike | None = None
     follows: str | None = None
+    tolerance: float = 0.0
 
     @property
     def covariance(self) -> Floats:
         own = np.atleast_1d(0.0 if self.own_spread is None else self.own_spread)
-        return np.asarray(np.diag(np.square(own)) + self.spread**2)
+        shared = np.atleast_1d(self.spread)
+        return np.asarray(np.diag(np.square(own)) + np.outer(shared, shared))
 
     @property
     def free(self) -> bool:
@@ -52,6 +56,21 @@ class Parameter:
     def fixed(self, value: ArrayLike) -> Self:
         own = None if self.own_spread is None else np.zeros(np.shape(self.own_spread))
         return replace(self, median=value, spread=0.0, own_spread=own, follows=None)
+
+    def assumed(self, value: float, sigma: float, entries: Bools) -> Self:
+        """Return this prior with some entries centred on ``value``, give or take ``sigma``."""
+        spread = self.to_spread(value, sigma)
+        median = np.where(entries, value, self.median)
+        if self.own_spread is None:
+            return replace(self, median=median, spread=spread)
+        shared = np.where(entries, 0.0, self.spread)
+        own = np.where(entries, spread, self.own_spread)
+        return replace(self, median=median, spread=shared, own_spread=own, follows=None)
+
+    def to_spread(self, value: ArrayLike, sigma: ArrayLike) -> Floats:
+        """Convert a small standard deviation about ``value`` to the coordinate."""
+        room = np.subtract(value, self.low) * np.subtract(self.high, value)
+        return np.asarray(np.multiply(sigma, self.high - self.low) / room)
 
     def to_value(self, coordinate: Floats) -> Floats:
         return np.asarray(self.low + (self.high - self.low) * (1 + np.tanh(coordinate / 2)) / 2)

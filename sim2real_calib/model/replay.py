@@ -1,6 +1,7 @@
 """Replays commands in MuJoCo, from rest at the first reading."""
 
 import copy
+from dataclasses import replace
 from pathlib import Path
 
 import mujoco
@@ -11,6 +12,7 @@ from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
 from sim2real_calib.logs.motion import Motion, arm_motion, interpolate
 from sim2real_calib.logs.recording import Recording
+from sim2real_calib.model.band import half_width_rad
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import MJCF_NAME, Calibration
 from sim2real_calib.model.full import Servos
@@ -20,14 +22,26 @@ _PRIMING_S = 0.4
 _STATE = mujoco.mjtState.mjSTATE_FULLPHYSICS
 
 
-def predict(folder: str | Path, recording: Recording) -> tuple[Floats, dict[str, Floats]]:
-    """Return the readings' times and the full model's ``<joint>_pos``, in the arm's frame."""
+def predict(
+    folder: str | Path, recording: Recording, band: bool = False
+) -> tuple[Floats, dict[str, Floats]]:
+    """Return the log's times and the full model's ``<joint>_pos``, in the arm's frame.
+
+    With ``band``, ``<joint>_low`` and ``<joint>_high`` hold the real arm nine times in ten.
+    """
     calibration, motion = Calibration.load(folder), arm_motion(recording)
     signs, offsets_rad = calibration.signs, calibration.offsets_rad
-    model = BaseModel.load(Path(folder) / MJCF_NAME).model
-    angles_rad = replay_full(model, calibration, motion.mapped(signs, offsets_rad))
-    columns = zip(JOINTS, (signs * (angles_rad - offsets_rad)).T, strict=True)
-    return motion.time_s, {f"{joint}_pos": column for joint, column in columns}
+    base = BaseModel.load(Path(folder) / MJCF_NAME)
+    angles_rad = replay_full(base.model, calibration, motion.mapped(signs, offsets_rad))
+    columns = {"pos": (angles_rad := signs * (angles_rad - offsets_rad))}
+    if band:
+        half_rad = half_width_rad(folder, base, calibration, replace(motion, readings=angles_rad))
+        columns |= {"low": angles_rad - half_rad, "high": angles_rad + half_rad}
+    return motion.time_s, {
+        f"{joint}_{kind}": values[:, index]
+        for kind, values in columns.items()
+        for index, joint in enumerate(JOINTS)
+    }
 
 
 def replay_mjcf(model: mujoco.MjModel, motion: Motion) -> Floats:
@@ -49,7 +63,7 @@ def replay_mjcf(model: mujoco.MjModel, motion: Motion) -> Floats:
 def replay_full(model: mujoco.MjModel, calibration: Calibration, motion: Motion) -> Floats:
     """Return the full model's angles at the readings' times, with nothing in the arm's way."""
     model = copy.copy(model)
-    model.opt.timestep = STEP_S
+    model.opt.timestep, model.opt.integrator = STEP_S, mujoco.mjtIntegrator.mjINT_EULER
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONSTRAINT
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION
     data = mujoco.MjData(model)

@@ -28,10 +28,10 @@ def test_fit_scores_a_log_without_a_gripper_on_another(virtual_motion, save_log,
     [
         (lambda m: replace(m, readings=np.degrees(m.readings)), "radians"),
         (lambda m: replace(m, readings=m.commands_at(m.time_s)), "copies"),
-        (lambda m: replace(m, readings=0 * m.readings), "no joint"),
+        (lambda m: replace(m, readings=0 * m.readings), "do not follow"),
         (
-            lambda m: replace(m, readings=m.readings * (1, 1, -1, 1, 1, 1)),
-            "elbow_flex moves against",
+            lambda m: replace(m, readings=m.readings * (-1, -1, -1, 1, 1, 1)),
+            "do not follow",
         ),
         (
             lambda m: replace(m, time_s=1e3 * m.time_s, command_time_s=1e3 * m.command_time_s),
@@ -57,7 +57,7 @@ def test_unusable_paths_are_refused(calibrated, virtual_motion, save_log, tmp_pa
     assert "not a folder" in refusal(capsys, "fit", log, "--out", log / "out")
     assert "old zero" in refusal(capsys, "fit", log, "--model", old, "--out", out)
     assert "MuJoCo cannot load" in refusal(capsys, "fit", log, "--model", log, "--out", out)
-    assert "also fitted" in refusal(capsys, "fit", log, "--validate", log, "--out", out)
+    assert "repeats the readings" in refusal(capsys, "fit", log, "--validate", log, "--out", out)
     assert "not a prediction" in refusal(capsys, "replay", calibrated, log, "--out", log)
 
 

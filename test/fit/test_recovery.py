@@ -59,18 +59,47 @@ def test_an_error_of_one_bus_cycle_in_the_stamps_shows_in_the_delay(virtual_bag,
     assert later_s.mean() == pytest.approx(shift_s, abs=0.003)
 
 
-def test_a_plain_mjcf_is_recovered_by_the_drop_in(virtual_motion, save_log):
+def plain_mjcf_motion(virtual_motion, limit_nm=3.35):
     spec = mujoco.MjSpec.from_file(str(MJCF_PATH))
     spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
     for joint, actuator in zip(spec.joints, spec.actuators, strict=True):
         actuator.set_to_position(kp=20, kv=0)
         actuator.delay, actuator.nsample, actuator.interp = 0.024, 16, 1
+        actuator.forcerange = -limit_nm, limit_nm
         joint.damping[0], joint.frictionloss, joint.armature = 0.9, 0.2, 0.035
         joint.solimp_friction[:2], joint.solref_friction[0] = 0.9999, 0.004
     motion = virtual_motion.mapped(np.ones(6), np.array([0, 0, 0, 0, 0, 0.8]))
     angles_rad = np.round(replay_mjcf(spec.compile(), motion) / RAD_PER_TICK) * RAD_PER_TICK
+    return replace(motion, readings=angles_rad)
 
-    result = fit(save_log(replace(motion, readings=angles_rad)))
+
+def test_saturation_is_fitted_rather_than_taken_for_contact(virtual_motion, save_log):
+    result = fit(save_log(plain_mjcf_motion(virtual_motion, limit_nm=1.4)))
+    assert result.fit.drop_in["torque_limit"][1:3] == pytest.approx(1.4, rel=0.2)
+    assert sum(each.end_s - each.start_s for each in result.fit.exclusions) < 2
+
+
+def test_a_frozen_joint_and_glitches_do_not_spoil_the_others(virtual_motion, save_log):
+    readings = virtual_motion.readings.copy()
+    readings[:, 4], readings[[700, 701, 2000], 1] = 0.1, 3.0
+    result = fit(save_log(replace(virtual_motion, readings=readings)))
+    dropped, astray = result.recordings[0].notes
+    assert dropped.endswith("3.")
+    assert astray.endswith("wrist_roll.")
+    assert errors_deg(result.replays, "full")["arm"] < 0.15
+    assert not any(interval.identified[4:5].any() for interval in result.fit.intervals.values())
+    assert result.spec.joint("shoulder_lift").range[1] < 2
+
+
+def test_a_log_in_which_only_one_joint_moves_can_be_fitted(virtual_motion, save_log):
+    only_roll = np.eye(6)[4]
+    result = fit(save_log(virtual_motion.between(0, 40).mapped(only_roll, np.zeros(6))))
+    assert result.fit.signs.identified == [False] * 6
+    assert errors_deg(result.replays, "full")["wrist_roll"] < 0.2
+
+
+def test_a_plain_mjcf_is_recovered_by_the_drop_in(virtual_motion, save_log):
+    result = fit(save_log(plain_mjcf_motion(virtual_motion)))
     assert errors_deg(result.replays, "drop_in")["arm"] < 0.1
     assert errors_deg(result.replays, "full")["arm"] < 0.15
     assert result.fit.drop_in["stiffness"][1:3] == pytest.approx(20, rel=0.15)

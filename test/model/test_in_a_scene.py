@@ -56,7 +56,7 @@ def test_a_large_step_settles_without_ringing_or_creep(calibrated, kind, step_s)
 
 @pytest.mark.parametrize("step_s", [0.002, 0.005])
 @pytest.mark.parametrize("kind", ["drop_in", "full"])
-def test_the_gripper_lifts_a_cube_with_a_capped_torque(calibrated, kind, step_s):
+def test_the_gripper_lifts_a_cube(calibrated, kind, step_s):
     scene = mujoco.MjSpec()
     scene.option.timestep = step_s
     cube = scene.worldbody.add_body(name="cube")
@@ -85,8 +85,19 @@ def test_the_gripper_lifts_a_cube_with_a_capped_torque(calibrated, kind, step_s)
 
     assert data.body("cube").xpos[2] > centre_m[2] + 0.05
     assert np.linalg.norm(data.body("cube").xpos - data.site("left/gripperframe").xpos) < 0.03
-    limits_nm = model.actuator_forcerange[:, 1]
-    assert kind == "full" or limits_nm[5] < 0.52 * np.median(limits_nm[:5])
+
+
+@pytest.mark.parametrize("kind", ["drop_in", "full"])
+def test_the_gripper_pushes_about_half_as_hard_as_the_other_joints(calibrated, kind):
+    model = mujoco.MjModel.from_xml_path(str(calibrated / "so101.xml"))
+    model.jnt_range[4:] = -0.01, 0.01
+    data = mujoco.MjData(model)
+    step = stepper(kind, model, data, calibrated)
+    for goal_rad in np.linspace(0, 1.5, 100):
+        data.ctrl[4:] = goal_rad
+        run(step, data, 0.02)
+    roll_nm, gripper_nm = (data.qfrc_actuator + data.qfrc_applied)[4:]
+    assert 0.3 < gripper_nm / roll_nm < 0.6
 
 
 def test_the_servos_start_afresh_when_the_simulation_does(calibrated):
@@ -102,10 +113,13 @@ def test_the_servos_start_afresh_when_the_simulation_does(calibrated):
     assert ends_rad[0].min() > 0.05
 
 
-def test_the_servos_refuse_a_long_step_and_a_wrong_prefix(calibrated):
+def test_the_servos_refuse_a_model_that_they_cannot_drive(calibrated):
     model = mujoco.MjModel.from_xml_path(str(calibrated / "so101.xml"))
     with pytest.raises(InputError, match="right/shoulder_pan"):
         stepper("full", model, mujoco.MjData(model), calibrated, "right/")
+    model.opt.integrator = mujoco.mjtIntegrator.mjINT_RK4
+    with pytest.raises(InputError, match="RK4"):
+        stepper("full", model, mujoco.MjData(model), calibrated)
     model.opt.timestep = 0.01
     with pytest.raises(InputError, match="timestep"):
         stepper("full", model, mujoco.MjData(model), calibrated)

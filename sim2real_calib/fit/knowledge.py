@@ -1,0 +1,64 @@
+"""Gathers what is known of an arm before its motion is fitted."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arrays import Floats
+from sim2real_calib.errors import InputError
+from sim2real_calib.fit.alignment import Alignment
+from sim2real_calib.fit.frame import conventional_offsets_rad, unseen_reach_rad
+from sim2real_calib.logs.motion import Motion
+from sim2real_calib.logs.recording import Recording
+from sim2real_calib.model.assumptions import Assumptions, assume
+from sim2real_calib.model.base import BaseModel
+from sim2real_calib.model.parameters import Parameter
+from sim2real_calib.model.priors import full_priors
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    """What is known of an arm before its motion is fitted.
+
+    Attributes:
+        base: Its rigid-body model.
+        priors: The full model's parameters. The offsets' medians are the convention.
+        unseen_reach_rad: How far off the offsets may be that gravity does not show.
+        alignment: What known poses showed.
+    """
+
+    base: BaseModel
+    priors: Mapping[str, Parameter]
+    unseen_reach_rad: Floats
+    alignment: Alignment | None
+
+
+def gather(
+    base: BaseModel,
+    described: Recording,
+    motions: Sequence[Motion],
+    alignment: Alignment | None,
+    assumptions: Assumptions,
+) -> Knowledge:
+    """Take the servos' settings from the ``described`` log, if it has any."""
+    registers = described.registers
+    priors = full_priors(registers, described.supply_v)
+    offsets_rad = conventional_offsets_rad(motions, registers)
+    if alignment:
+        _check_current(alignment, described)
+        offsets_rad = alignment.offsets_rad
+    priors["offset"] = replace(priors["offset"], median=offsets_rad)
+    return Knowledge(base, assume(priors, assumptions), unseen_reach_rad(registers), alignment)
+
+
+def _check_current(alignment: Alignment, log: Recording) -> None:
+    if not (alignment.calibration and log.registers):
+        return
+    for name, then in zip(JOINTS, alignment.calibration.joints, strict=True):
+        now = log.registers[name]
+        limits = now["Homing_Offset"], now["Min_Position_Limit"], now["Max_Position_Limit"]
+        if limits != (then.homing_offset, then.range_min, then.range_max):
+            raise InputError(
+                f"the alignment was taken under another LeRobot calibration of {name} than "
+                f"{log.name}. Run `sim2real-calib align` again."
+            )

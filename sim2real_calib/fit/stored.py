@@ -1,0 +1,67 @@
+"""The motion that a calibration rests on, kept in its folder.
+
+A later fit adds it to new logs. That updates the posterior exactly, where multiplying two normal
+approximations would not, and would count the model's discrepancy as independent in each.
+"""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sim2real_calib.arrays import Floats
+from sim2real_calib.errors import InputError
+from sim2real_calib.fit.windows import Window
+from sim2real_calib.logs.recording import Channel, Recording, Segment
+from sim2real_calib.model.posterior import load_arrays
+
+MOTION_NAME = "motion.npz"
+ALIGNMENT_NAME = "alignment.json"
+
+
+def store_motion(path: Path, recordings: Sequence[Recording], windows: Sequence[Window]) -> None:
+    """Write the parts of the recordings that the windows cover."""
+    arrays: dict[str, Any] = {}
+    logs: list[dict[str, Any]] = []
+    for log, recording in enumerate(recordings):
+        if own := [window for window in windows if window.log == log]:
+            for name, channel in recording.channels.items():
+                kept = _covering(channel.time_s, own)
+                arrays[f"{len(logs)}/{name}"] = np.array(
+                    [channel.time_s[kept], channel.values[kept]]
+                )
+            spans = [(window.start_s, window.end_s) for window in own]
+            described = {key: getattr(recording, key) for key in ("name", "registers", "supply_v")}
+            logs.append(described | {"spans_s": spans})
+    np.savez_compressed(path, logs=json.dumps(logs), **arrays)
+
+
+def load_motion(folder: Path) -> list[Recording]:
+    arrays = load_arrays(folder / MOTION_NAME)
+    try:
+        return [
+            Recording(
+                name=log["name"],
+                channels={
+                    key.removeprefix(f"{index}/"): Channel(*columns)
+                    for key, columns in arrays.items()
+                    if key.startswith(f"{index}/")
+                },
+                segments=tuple(
+                    Segment("earlier", start, end, "fit") for start, end in log["spans_s"]
+                ),
+                registers=log["registers"],
+                supply_v=log["supply_v"],
+            )
+            for index, log in enumerate(json.loads(str(arrays["logs"])))
+        ]
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{folder / MOTION_NAME} is not a calibration's motion") from error
+
+
+def _covering(time_s: Floats, windows: Sequence[Window]) -> list[int]:
+    """Return the samples within the windows, and the one that holds at each one's start."""
+    edges = np.searchsorted(time_s, [(w.motion.time_s[0], w.end_s) for w in windows], side="right")
+    return sorted({row for first, last in edges.tolist() for row in range(max(first - 1, 0), last)})

@@ -1,0 +1,60 @@
+"""A user's own priors, from YAML."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.errors import InputError
+from sim2real_calib.model.parameters import Parameter
+from sim2real_calib.model.priors import FULL
+
+type Assumptions = Mapping[tuple[str, str], tuple[float, float]]
+"""A value and its standard deviation, by joint (empty for all of them) and parameter."""
+
+_PARAMETERS = {parameter.name: parameter for parameter in FULL}
+
+
+def read_assumptions(path: Path) -> Assumptions:
+    """Read lines such as ``payload: {value: 0.05, sigma: 0.002}``, in calibration.json's units."""
+    try:
+        entries = yaml.load(path.read_bytes(), yaml.BaseLoader)  # Numbers stay text, as typed.
+        if not isinstance(entries, dict):
+            raise InputError("it must hold lines such as 'payload: {value: 0.05, sigma: 0.002}'")
+        return dict(_parse(key, entry) for key, entry in entries.items())
+    except (OSError, yaml.YAMLError, InputError) as error:
+        raise InputError(f"cannot use {path}: {' '.join(str(error).split())}") from error
+
+
+def assume(priors: Mapping[str, Parameter], assumptions: Assumptions) -> dict[str, Parameter]:
+    """Return the priors with these in place. One joint's entry overrides that for all."""
+    priors = dict(priors)
+    for (joint, name), (value, sigma) in sorted(assumptions.items()):
+        entries = (
+            np.array(JOINTS) == joint if joint else np.full(len(priors[name].covariance), True)
+        )
+        priors[name] = priors[name].assumed(value, sigma, entries)
+    return priors
+
+
+def _parse(key: str, entry: object) -> tuple[tuple[str, str], tuple[float, float]]:
+    joint, _, name = key.rpartition(".")
+    if name not in _PARAMETERS:
+        raise InputError(f"'{name}' is not one of {', '.join(_PARAMETERS)}")
+    parameter = _PARAMETERS[name]
+    if joint and (joint not in JOINTS or parameter.own_spread is None):
+        raise InputError(f"'{joint}' is not a joint with a {name} of its own")
+    try:
+        if not isinstance(entry, dict) or entry.keys() != {"value", "sigma"}:
+            raise ValueError
+        value, sigma = float(entry["value"]), float(entry["sigma"])
+    except (TypeError, ValueError):
+        raise InputError(f"{key} needs two numbers, as in {{value: 0.5, sigma: 0.1}}") from None
+    if not (parameter.low < value < parameter.high and 0 <= sigma < parameter.high - parameter.low):
+        raise InputError(
+            f"{key} must lie between {parameter.low} and {parameter.high} {parameter.unit}, with a "
+            "sigma from 0 up to that range's width"
+        )
+    return (joint, name), (value, sigma)

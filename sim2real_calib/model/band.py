@@ -1,0 +1,63 @@
+"""How far the real arm may be from the full model's prediction."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import numpy as np
+
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arrays import Floats
+from sim2real_calib.logs.motion import Motion, moving_average
+from sim2real_calib.model.base import BaseModel
+from sim2real_calib.model.calibration import Calibration, read_manifest
+from sim2real_calib.model.loads import Mounting
+from sim2real_calib.model.posterior import load_samples
+from sim2real_calib.model.surrogate import Candidates, Singles, Surrogate
+
+COVERAGE = 0.9
+MEMBERS = 32
+_SIGMAS = 1.645
+_ACTIVITY_S = 0.6
+
+
+@dataclass(frozen=True)
+class Leftover:
+    """The error that the fit left, by joint: a 90% bound at rest, which grows with the speed."""
+
+    at_rest_rad: Floats
+    per_speed_s: Floats
+
+
+def half_width_rad(
+    folder: str | Path, base: BaseModel, calibration: Calibration, predicted: Motion
+) -> Floats:
+    """Join what the fit left over to what is not known, the spread of the posterior's replays.
+
+    Args:
+        folder: The calibration.
+        base: Its so101.xml, which already carries the payload.
+        calibration: Its values.
+        predicted: The commands, with the full model's prediction as the readings.
+    """
+    members = {name: rows[:MEMBERS] for name, rows in load_samples(folder).items()}
+    members["payload"] = members["payload"] - calibration.values["payload"]
+    surrogate = Surrogate(base, Mounting(calibration.signs, calibration.offsets_rad, 0), predicted)
+    joints = read_manifest(folder)["joints"]
+    at_rest_rad, per_speed_s = (
+        np.array([joints[joint]["leftover"][field.name] for joint in JOINTS])
+        for field in fields(Leftover)
+    )
+    leftover_rad = at_rest_rad + per_speed_s * activity_rad_s(predicted.time_s, predicted.readings)
+    return np.asarray(np.hypot(leftover_rad, unknown_rad(surrogate.predict(Candidates(members)))))
+
+
+def unknown_rad(members_rad: Floats | Singles) -> Floats:
+    """Return the 90% half width of predictions that have the samples on their last axis."""
+    return np.asarray(_SIGMAS * members_rad.std(axis=-1, dtype=float))
+
+
+def activity_rad_s(time_s: Floats, predicted_rad: Floats) -> Floats:
+    """Return each joint's RMS speed around each time."""
+    squares = np.gradient(predicted_rad, time_s, axis=0) ** 2
+    width = max(1, round(_ACTIVITY_S / np.median(np.diff(time_s))))
+    return np.sqrt(moving_average(squares, width).clip(min=0))
