@@ -1,0 +1,36 @@
+"""Say what a fit could learn from logs or from a plan, and what is missing."""
+
+import argparse
+import json
+from pathlib import Path
+
+from sim2real_calib.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("logs", nargs="*", type=Path, metavar="LOG", help="a bag or a CSV file")
+    parser.add_argument("--plan", metavar="NAME", help="or full or short, run on a virtual arm")
+    parser.add_argument("--json", action="store_true", help="print every figure, as JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if bool(arguments.logs) == (arguments.plan is not None):
+        raise InputError("name either logs or a --plan to grade")
+
+    from sim2real_calib.cli.grade_table import print_grade
+    from sim2real_calib.fit.grade import grade_recordings
+    from sim2real_calib.logs.read import read_log
+
+    recordings = [read_log(path) for path in arguments.logs]
+    if not recordings:
+        from sim2real_calib.arm.virtual.hidden import HiddenArm
+        from sim2real_calib.excitation.simulate import record_virtual
+
+        usual = HiddenArm.from_seed(0).changed(supply_v=7.4, p_gain=16, acceleration=254)
+        recordings = [record_virtual(usual, plan=arguments.plan)]
+    grade = grade_recordings(recordings)
+    if arguments.json:
+        print(json.dumps(grade.to_document(), indent=1))
+    else:
+        print_grade(grade)
+    return 0
