@@ -17,12 +17,12 @@ type Pitches = tuple[float, float, float]
 """The angles of lift, elbow and wrist, in radians."""
 
 _AMPLITUDES_RAD = np.array([0.4, 0.25, 0.25, 0.35, 0.45, 0.4])
-_STEP_RAD = 0.2
+_STEPS_RAD = signals.growing_steps(0.2, 0.33)
 _ALONE = [
     Peaks(angle_rad, speed_rad_s, 36.0)  # Just under the firmware's profile.
     for angle_rad, speed_rad_s in zip(_AMPLITUDES_RAD, (1.7, 1.6, 1.8, 2.0, 2.5, 1.8), strict=True)
 ]
-_TOGETHER = [
+TOGETHER = [
     Peaks(angle_rad, speed_rad_s, 18.0)
     for angle_rad, speed_rad_s in zip(_AMPLITUDES_RAD, (1.2, 0.9, 1.1, 1.7, 2.0, 1.8), strict=True)
 ]
@@ -73,7 +73,7 @@ class Script:
         self.pieces.append(Piece(name, role, self._pose_rad + self._signs * motion_rad))
 
     def multisines(
-        self, duration_s: float, tones_hz: Floats = _TONES_HZ, peaks: Sequence[Peaks] = _TOGETHER
+        self, duration_s: float, tones_hz: Floats = _TONES_HZ, peaks: Sequence[Peaks] = TOGETHER
     ) -> Floats:
         """Return a column for each joint, with phases that no earlier call had."""
         return np.column_stack(
@@ -85,8 +85,7 @@ class Script:
 
     def warm_up(self) -> None:
         """Begin small and slow, so that a blocked joint shows before anything is fast."""
-        reversals_rad = np.outer(signals.slow_reversals(1, 3.5), _ALTERNATE * _AMPLITUDES_RAD)
-        self.add("slow reversals: home", reversals_rad)
+        self.add("slow reversals: home", reversals_together())
 
     def wind_up(self) -> None:
         """From home, measure repeatability, make motion to score on, and come home again."""
@@ -111,13 +110,21 @@ class Script:
         return glide(poses_rad, _TRAVEL_RAD_S, signals.STEP_S)
 
 
+def reversals_together() -> Floats:
+    return np.outer(signals.slow_reversals(1, 3.5), _ALTERNATE * _AMPLITUDES_RAD)
+
+
 def steps_together() -> Floats:
-    return np.outer(signals.growing_steps(_STEP_RAD, 0.33), 0.75 * _ALTERNATE)
+    return np.outer(_STEPS_RAD, 0.75 * _ALTERNATE)
+
+
+def steps_alone(joint: str) -> Floats:
+    return np.outer(_STEPS_RAD, np.array(JOINTS) == joint)
 
 
 def chirps_together() -> Floats:
     chirps_rad = [
-        signals.chirp(own, 2.5, band) for own, band in zip(_TOGETHER, _BANDS_HZ, strict=True)
+        signals.chirp(own, 2.5, band) for own, band in zip(TOGETHER, _BANDS_HZ, strict=True)
     ]
     return np.asarray(_ALTERNATE * np.column_stack(chirps_rad))
 
@@ -126,11 +133,10 @@ def _full(home_rad: Floats, signs: Floats) -> list[Piece]:
     script = Script(home_rad, signs)
     script.warm_up()
     # These are brief, because all joints together tell about six times as much in the same time.
-    steps_rad = signals.growing_steps(_STEP_RAD, 0.33)
     alone_rad = script.multisines(1.0, peaks=_ALONE)
     for index, (joint, axis) in enumerate(zip(JOINTS, np.eye(len(JOINTS)), strict=True)):
         chirp_rad = signals.chirp(_ALONE[index], 1.2, (1.2, 3.5))
-        script.add(f"steps: {joint}", np.outer(steps_rad, axis))
+        script.add(f"steps: {joint}", steps_alone(joint))
         script.add(f"chirp: {joint}", np.outer(chirp_rad, axis))
         script.add(f"multisine: {joint}", alone_rad * axis)
     script.add("steps: all joints", steps_together())

@@ -1,0 +1,116 @@
+"""Prints the table of docs/excitation.md: how far fits land from the truth, plan by plan."""
+
+import argparse
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.virtual.hidden import HiddenArm
+from sim2real_calib.arm.virtual.motor import truth
+from sim2real_calib.arrays import Floats
+from sim2real_calib.calibrate import fit_recordings
+from sim2real_calib.excitation import signals
+from sim2real_calib.excitation.designs import DESIGNS, TOGETHER, Script
+from sim2real_calib.excitation.plan import Design, Piece
+from sim2real_calib.excitation.simulate import record_virtual
+from sim2real_calib.export.folder import write_folder
+from sim2real_calib.export.result import Result
+from sim2real_calib.logs.motion import arm_motion
+from sim2real_calib.logs.recording import Recording
+from sim2real_calib.model.base import BaseModel
+from sim2real_calib.refine import refined_design
+
+_FIRST_SEED = 200
+_CHIRP_S = 164.0
+"""With the way out, the held-out motion and the way back, twice the default's time."""
+_SECOND_RATE_HZ = 103.0
+"""At the same rate, the virtual arm would repeat a run to the last tick."""
+_RELATIVE = {
+    "stiffness": "stiffness_nm_rad",
+    "damping": "damping_nms_rad",
+    "friction": "friction_nm",
+    "armature": "armature_kgm2",
+    "torque_limit": "torque_limit_nm",
+}
+
+
+def _plain_chirp(home_rad: Floats, signs: Floats) -> list[Piece]:
+    """Sweep all joints at once, within the same peaks and with the same ending as the default."""
+    script = Script(home_rad, signs)
+    chirps_rad = np.column_stack([signals.chirp(own, _CHIRP_S, (0.1, 3.5)) for own in TOGETHER])
+    script.add("chirp", chirps_rad * np.resize([1, -1], len(JOINTS)))
+    script.wind_up()
+    return script.pieces
+
+
+def _cut(home_rad: Floats, signs: Floats) -> list[Piece]:
+    return [piece for piece in DESIGNS["full"](home_rad, signs) if not piece.name.endswith(JOINTS)]
+
+
+def _record(hidden: HiddenArm, design: Design, rate_hz: float = 100.0) -> Recording:
+    with patch.dict(DESIGNS, benchmark=design):
+        return record_virtual(hidden, plan="benchmark", rate_hz=rate_hz)
+
+
+def _fits(hidden: HiddenArm) -> Iterator[tuple[str, Result]]:
+    def fit(*recordings: Recording) -> Result:
+        return fit_recordings(recordings, base=BaseModel.load())
+
+    yield "Plain chirp", fit(_record(hidden, _plain_chirp))
+    yield "Default, less its single joints", fit(_record(hidden, _cut))
+    first = _record(hidden, DESIGNS["full"])
+    yield "Default", (result := fit(first))
+    with tempfile.TemporaryDirectory() as folder:
+        write_folder(result, Path(folder))
+        refined = refined_design(Path(folder))
+    for title, design in {
+        "Default twice": DESIGNS["full"],
+        "Default, then refined": refined,
+    }.items():
+        yield title, fit(first, _record(hidden, design, _SECOND_RATE_HZ))
+
+
+def _errors(hidden: HiddenArm, result: Result) -> dict[str, Floats]:
+    def true(field: str) -> Floats:
+        return np.array([getattr(joint, field) for joint in truth(hidden).values()])
+
+    values, samples = result.fit.calibration.values, result.fit.samples
+    return {
+        "time, s": np.array([sum(arm_motion(each).duration_s for each in result.recordings)]),
+        "offset, °": np.degrees(values["offset"] - true("offset_rad"))[1:4],
+        "its σ, °": np.degrees(samples["offset"].std(axis=0))[1:4],
+        "payload, g": 1000 * (values["payload"] - hidden.payload_kg),
+        "delay, ms": 1000 * (values["delay"] - true("delay_s")),
+        "backlash, °": np.degrees(values["backlash"] - true("backlash_rad")),
+    } | {
+        f"{name.replace('_', ' ')}, %": 100 * (values[name] / true(field) - 1)
+        for name, field in _RELATIVE.items()
+    }
+
+
+def _print_table(errors: dict[str, Sequence[dict[str, Floats]]]) -> None:
+    print("| RMS error |", *(f"{title} |" for title in errors))
+    print(f"|{'---|' * (len(errors) + 1)}")
+    for name in errors["Default"][0]:
+        cells = [np.sqrt(np.mean([arm[name] ** 2 for arm in arms])) for arms in errors.values()]
+        print(f"| {name} |", *(f"{cell:.3g} |" for cell in cells))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.excitation", description=__doc__)
+    parser.add_argument("--arms", type=int, default=8, help="each takes about 35 s of one core")
+    errors = defaultdict(list)
+    for seed in range(_FIRST_SEED, _FIRST_SEED + max(parser.parse_args().arms, 1)):
+        hidden = HiddenArm.from_seed(seed, max_offset_rad=np.radians(10))
+        for title, result in _fits(hidden):
+            errors[title].append(_errors(hidden, result))
+    _print_table(dict(errors))
+
+
+if __name__ == "__main__":
+    main()
