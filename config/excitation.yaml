@@ -1,3 +1,4 @@
 /**:
   ros__parameters:
     plan: full                # full, or short to try out a set-up.
+    refine: ""                # A calibration to design the plan for instead.

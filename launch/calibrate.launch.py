@@ -16,6 +16,7 @@ PARAMETERS = {
     "arm_id": "The id under which LeRobot calibrated the arm.",
     "lerobot_calibration": "LeRobot's calibration file, in place of arm_id.",
     "plan": "full, or short to try out a set-up.",
+    "refine": "An earlier calibration: run what it lacks in place of a plan, and fit both.",
     "model": "Your own MJCF to calibrate, in place of the package's.",
 }
 """Passed to the nodes as they are. Left empty, the config decides."""

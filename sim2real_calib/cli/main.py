@@ -7,7 +7,7 @@ from importlib import import_module
 
 from sim2real_calib.errors import CalibError
 
-COMMANDS = ("demo", "align", "record", "park", "release", "fit", "replay")
+COMMANDS = ("demo", "align", "record", "park", "release", "grade", "fit", "replay")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -20,7 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dry-run", action="store_true", help="move nothing, and show the plan in BAG.html"
     )
-    parser.add_argument("--plan", default="full", help="full, or short to try out a set-up")
+    plan = parser.add_mutually_exclusive_group()
+    plan.add_argument("--plan", default="full", help="full, or short to try out a set-up")
+    plan.add_argument(
+        "--refine", type=Path, metavar="DIR", help="or the run that this calibration most needs"
+    )
     parser.add_argument(
         "--rate", type=float, default=100, metavar="HZ", help="bus cycles per second (100)"
     )
@@ -61,6 +65,10 @@ def run(arguments: argparse.Namespace) -> int:
     from sim2real_calib.logs.bag_writer import BagWriter
 
     design, settings = find_design(arguments.plan), _settings(arguments)
+    if arguments.refine:
+        from sim2real_calib.refine import refined_design
+
+        design = refined_design(arguments.refine)
     calibration = ArmCalibration.load(
         arguments.lerobot_calibration or find_calibration(arguments.arm_id)
     )
@@ -78,7 +86,8 @@ def run(arguments: argparse.Namespace) -> int:
             receipt = f" {bag.receipt(False)}" if bag.has_motion else ""
             raise CalibError(result.ending_with_ways_on(arguments.port) + receipt)
     print(result.ending, bag.receipt(True))
-    print(f"Next: sim2real-calib fit {bag.folder} --out DIR")
+    prior = f" --prior {arguments.refine}" if arguments.refine else ""
+    print(f"Next: sim2real-calib fit {bag.folder}{prior} --out DIR")
     return 0
 
 

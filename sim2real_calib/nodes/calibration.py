@@ -5,6 +5,7 @@ from pathlib import Path
 
 from sim2real_calib.errors import CalibError
 from sim2real_calib.export.folder import check_free
+from sim2real_calib.fit.stored import load_motion
 from sim2real_calib.logs import topics
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import MJCF_NAME
@@ -20,6 +21,8 @@ class CalibrationNode(RunNode):
         self._out = self.out_folder()
         model = self.setting("model", "", "Your own MJCF to calibrate, in place of the package's.")
         self._model = Path(model).expanduser() if model else None
+        earlier = self.setting("refine", "", "An earlier calibration, whose motion is added.")
+        self._prior = Path(earlier).expanduser() if earlier else None
         self._stay = self.setting("stay", False, "Keep running, to serve the topics and service.")
         self._bag = self._out / "bag"
         self._recording = False
@@ -27,6 +30,8 @@ class CalibrationNode(RunNode):
         # Bad input should show now, rather than after the arm has done its work.
         check_free(self._out)
         BaseModel.load(self._model)
+        if self._prior:
+            load_motion(self._prior)
         resources.callback(self._end_fit)
         self.subscribe(topics.RECORDING, self._on_recording)
         self.offer("calibrate", self._begin_fit)
@@ -51,7 +56,7 @@ class CalibrationNode(RunNode):
         if self._fit or self._recording:
             raise CalibError(f"{'a fit' if self._fit else 'the recording'} is still running")
         check_free(self._out)
-        self._fit = FitProcess(self._bag, self._out, self._model)
+        self._fit = FitProcess(self._bag, self._out, self._model, self._prior)
         return f"Fitting {self._bag}. The result will be on {topics.SUMMARY.name}."
 
     def _poll(self) -> None:

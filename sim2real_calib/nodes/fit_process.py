@@ -13,10 +13,10 @@ from sim2real_calib.errors import CalibError
 class FitProcess:
     """Starts at once. Poll it for progress and for the result."""
 
-    def __init__(self, bag: Path, out: Path, model: Path | None) -> None:
+    def __init__(self, bag: Path, out: Path, model: Path | None, prior: Path | None) -> None:
         context = multiprocessing.get_context("spawn")  # A fork would copy the locks of DDS.
         self._news, sender = context.Pipe(duplex=False)
-        self._process = context.Process(target=_work, args=(bag, out, model, sender))
+        self._process = context.Process(target=_work, args=(bag, out, model, prior, sender))
         self._process.start()
         sender.close()
 
@@ -40,14 +40,20 @@ class FitProcess:
         self._news.close()
 
 
-def _work(bag: Path, out: Path, model: Path | None, news: Connection) -> None:
+def _work(bag: Path, out: Path, model: Path | None, prior: Path | None, news: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The node decides.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # Lets the fit clear up its files.
     from sim2real_calib.calibrate import calibrate
     from sim2real_calib.export.summary import summarise
 
     try:
-        calibrate([bag], out, model=model, progress=lambda line: news.send(("progress", line)))
+        calibrate(
+            [bag],
+            out,
+            model=model,
+            prior=prior,
+            progress=lambda line: news.send(("progress", line)),
+        )
         news.send(("summary", summarise(out)))
     except CalibError as error:
         news.send(("error", error))
