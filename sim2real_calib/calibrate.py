@@ -21,6 +21,7 @@ from sim2real_calib.fit.score import replay_models
 from sim2real_calib.fit.screen import screen
 from sim2real_calib.fit.stored import ALIGNMENT_NAME, load_motion
 from sim2real_calib.fit.windows import cut, dropped_samples, thin
+from sim2real_calib.logs.options import INFER, ReadOptions
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.model.assumptions import Assumptions, read_assumptions
@@ -39,19 +40,21 @@ def calibrate(
     prior: Path | None = None,
     alignment: Path | None = None,
     assume: Path | None = None,
+    options: ReadOptions = INFER,
     seed: int = 0,
     progress: Progress = lambda _: None,
 ) -> None:
     """Fit an SO-101's logs, and write so101.xml, calibration.json and report.html to ``out``.
 
     Args:
-        logs: Bags or CSV files of one arm.
+        logs: Bags, CSV files, SAGE folders or LeRobot data sets of one arm.
         out: A folder that holds no calibration yet. Nothing is written if the fit fails.
         validate: Logs to score on and never fit. Without any, part of ``logs`` is held out.
         model: The MJCF to start from, in place of the package's.
         prior: An earlier calibration of the same arm, whose motion and alignment are added.
         alignment: The file that ``align`` wrote.
         assume: A YAML file of your own priors.
+        options: What the logs leave open, such as which of two arms is meant.
         seed: Fixes the result, on any number of threads.
         progress: Is told of each stage as it begins.
 
@@ -66,8 +69,8 @@ def calibrate(
         alignment = prior / ALIGNMENT_NAME
     progress("Reading the logs")
     result = fit_recordings(
-        [*(load_motion(prior) if prior else ()), *map(read_log, logs)],
-        [read_log(path) for path in validate],
+        [*(load_motion(prior) if prior else ()), *(read_log(path, options) for path in logs)],
+        [read_log(path, options) for path in validate],
         base=base,
         alignment=Alignment.load(alignment) if alignment else None,
         assumptions=read_assumptions(assume) if assume else None,

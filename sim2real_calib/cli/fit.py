@@ -1,13 +1,14 @@
-"""Calibrate a model from bags or CSV logs."""
+"""Calibrate a model from bags, LeRobot data sets or CSV logs."""
 
 import argparse
 from pathlib import Path
 
+from sim2real_calib.cli.log_options import LOG_HELP, add_log_options, log_options
 from sim2real_calib.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("logs", nargs="+", type=Path, metavar="LOG", help="a bag or a CSV file")
+    parser.add_argument("logs", nargs="+", type=Path, metavar="LOG", help=LOG_HELP)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
     parser.add_argument(
         "--validate",
@@ -22,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--alignment", type=Path, metavar="JSON", help="the file that align wrote")
     parser.add_argument("--assume", type=Path, metavar="YAML", help="your own priors")
     parser.add_argument("--seed", type=int, default=0, help="of the search (0)")
+    add_log_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -38,6 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
         prior=arguments.prior,
         alignment=arguments.alignment,
         assume=arguments.assume,
+        options=log_options(arguments),
         seed=arguments.seed,
         progress=lambda stage: print(f"{stage}…", flush=True),
     )

@@ -4,13 +4,15 @@ import argparse
 import json
 from pathlib import Path
 
+from sim2real_calib.cli.log_options import LOG_HELP, add_log_options, log_options
 from sim2real_calib.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("logs", nargs="*", type=Path, metavar="LOG", help="a bag or a CSV file")
+    parser.add_argument("logs", nargs="*", type=Path, metavar="LOG", help=LOG_HELP)
     parser.add_argument("--plan", metavar="NAME", help="or full or short, run on a virtual arm")
     parser.add_argument("--json", action="store_true", help="print every figure, as JSON")
+    add_log_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -21,7 +23,7 @@ def run(arguments: argparse.Namespace) -> int:
     from sim2real_calib.fit.grade import grade_recordings
     from sim2real_calib.logs.read import read_log
 
-    recordings = [read_log(path) for path in arguments.logs]
+    recordings = [read_log(path, log_options(arguments)) for path in arguments.logs]
     if not recordings:
         from sim2real_calib.arm.virtual.hidden import HiddenArm
         from sim2real_calib.excitation.simulate import record_virtual

@@ -3,14 +3,16 @@
 import argparse
 from pathlib import Path
 
+from sim2real_calib.cli.log_options import LOG_HELP, add_log_options, log_options
 from sim2real_calib.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="a calibration folder")
-    parser.add_argument("log", type=Path, metavar="LOG", help="a bag or a CSV file")
+    parser.add_argument("log", type=Path, metavar="LOG", help=LOG_HELP)
     parser.add_argument("--out", type=Path, required=True, metavar="CSV", help="the prediction")
     parser.add_argument("--band", action="store_true", help="add a 90%% band for the real arm")
+    add_log_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -21,7 +23,8 @@ def run(arguments: argparse.Namespace) -> int:
     out: Path = arguments.out
     try:
         check_replaceable(out)
-        time_s, positions_rad = predict(arguments.folder, read_log(arguments.log), arguments.band)
+        recording = read_log(arguments.log, log_options(arguments))
+        time_s, positions_rad = predict(arguments.folder, recording, arguments.band)
         out.parent.mkdir(parents=True, exist_ok=True)
         write_csv(out, time_s, positions_rad)
     except OSError as error:

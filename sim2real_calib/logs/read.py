@@ -4,11 +4,12 @@ from pathlib import Path
 
 from sim2real_calib.errors import InputError
 from sim2real_calib.logs.csv_log import read_csv
+from sim2real_calib.logs.options import INFER, ReadOptions
 from sim2real_calib.logs.recording import Recording
 
 
-def read_log(path: Path) -> Recording:
-    """Read a CSV file, a bag, or the bag in a calibration folder."""
+def read_log(path: Path, options: ReadOptions = INFER) -> Recording:  # noqa: ARG001
+    """Read a log of any format. A data set is one recording, with gaps between its episodes."""
     try:
         if path.is_file() and path.suffix != ".mcap":
             return read_csv(path)

@@ -44,6 +44,8 @@ class Recording:
         registers: Raw servo registers by joint, under LeRobot's register names.
         supply_v: The median supply voltage, where it was logged.
         notes: What a reader of the report should know about this log, such as why it ended early.
+        episodes: Where each of a data set's episodes starts, by its number. Gaps lie between them.
+        nominal_fps: The frame rate from which the stamps were made up, if they were not measured.
     """
 
     name: str
@@ -52,3 +54,5 @@ class Recording:
     registers: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     supply_v: float | None = None
     notes: tuple[str, ...] = ()
+    episodes: Mapping[int, float] = field(default_factory=dict)
+    nominal_fps: float | None = None
