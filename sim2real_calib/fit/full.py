@@ -14,7 +14,7 @@ from sim2real_calib.fit.search import search
 from sim2real_calib.fit.signs import PITCHING
 from sim2real_calib.fit.windows import Exclusion, Window, most_informative
 from sim2real_calib.model.parameters import Parameter, Space, Values
-from sim2real_calib.model.priors import faithful
+from sim2real_calib.model.priors import NO_PROFILE_RAD_S2, faithful
 
 type Progress = Callable[[str], None]
 
@@ -23,6 +23,7 @@ SAMPLE_S = 120.0
 
 _SEARCH_S = 40.0
 _WEAKER = 0.88 ** np.arange(16)
+_PROFILE_LAG_S = 0.006
 _CLEARLY_LOWER = 0.95
 _SEARCHED = {
     **dict.fromkeys(("stiffness", "damping", "friction", "armature", "top_speed"), 1.0),
@@ -79,14 +80,24 @@ def _recentred(estimate: Estimate, name: str, value: Floats) -> Estimate:
 
 def _try_weaker(bench: Bench, windows: Sequence[Window], estimate: Estimate) -> Estimate:
     """Scan lower torque limits. No gradient leads to one, and saturation would pass for contact."""
-    if not estimate.space.parameters["torque_limit"].free:
+    priors, values = estimate.space.parameters, estimate.values
+    if not (priors["torque_limit"].free and priors["acceleration"].free):
         return estimate
-    problem, values = replace(bench, exclusions=()).problem(windows), estimate.values
-    limits_nm = np.outer(_WEAKER, values["torque_limit"])
-    costs = problem.costs(values | {"torque_limit": limits_nm}, problem.noise(values)).sum(axis=0)
-    if costs.min() > _CLEARLY_LOWER * costs[0]:
+    # Saturation can also pass for an acceleration limit, so try each without that too.
+    unprofiled = np.repeat([False, True], len(_WEAKER))[:, None]
+    caps_nm = np.tile(_WEAKER, 2)[:, None] * values["torque_limit"].max()
+    trials = {
+        "torque_limit": np.minimum(values["torque_limit"], caps_nm),
+        "acceleration": np.where(unprofiled, NO_PROFILE_RAD_S2, values["acceleration"]),
+        "delay": values["delay"] + unprofiled * _PROFILE_LAG_S,
+    }
+    problem = replace(bench, exclusions=()).problem(windows)
+    costs = problem.costs(values | trials, problem.noise(values)).sum(axis=0)
+    if costs.min() > _CLEARLY_LOWER * costs[:: len(_WEAKER)].min():
         return estimate
-    return refine(problem, _recentred(estimate, "torque_limit", limits_nm[costs.argmin()]), 3)
+    for name, rows in trials.items():
+        estimate = _recentred(estimate, name, rows[costs.argmin()])
+    return refine(problem, estimate, 3)
 
 
 def _search(bench: Bench, space: Space, windows: Sequence[Window], seed: int) -> Floats:

@@ -22,7 +22,7 @@ _FEATURES = 48
 _OWN_LENGTH, _OTHER_LENGTH, _DIRECTION_LENGTH = 1.5, 4.0, 1.5
 """The process's length scales, in standard deviations of each input."""
 _AMPLITUDES = np.geomspace(1e-3, 10, 25)
-_LEAST_SHARE = 0.05
+_LEAST_SHARE = 0.3
 
 _LEAST_NOISE = 0.7
 
