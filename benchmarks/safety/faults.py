@@ -54,6 +54,10 @@ def _snag_pan(run: SimulatedRun) -> None:
     run.bus.arm.model.jnt_range[0] = run.bus.arm.model_rad[0] + np.array([-0.02, 0.02])
 
 
+def _load(run: SimulatedRun) -> None:
+    run.bus.arm.data.body("payload").xfrc_applied[2] = -4.0
+
+
 def _commander(change: Callable[[JointSample], JointSample | None]) -> Injection:
     def inject(run: SimulatedRun) -> None:
         def command(sample: JointSample) -> None:
@@ -133,6 +137,7 @@ FAULTS = {
     "a hand twists the roll": Fault(
         lambda run: run.bus.arm.data.qfrc_applied.put(4, 1.2), f"wrist_roll {_BLOCKED}", _HOLDS
     ),
+    "it lifts an undeclared 0.4 kg": Fault(_load, f"(lift|flex) {_BLOCKED}", _HOLDS),
     "a motor loses its strength": Fault(
         _drive("resistance_ohm", 0, 1000), f"shoulder_pan {_BLOCKED}", _HOLDS
     ),

@@ -45,7 +45,7 @@ class WitnessedArm(VirtualArm):
     def left_envelope(self, arm: ArmDescription) -> bool:
         """Whether a goal was out of range, or too far from the one before.
 
-        The last change of a joint's goal may be any size, since a stop takes the load off at once.
+        A goal's last two changes may be any size: a stop relieves a joint at once, and may undo it.
         """
         if not self.goals_ticks:
             return False
@@ -54,7 +54,7 @@ class WitnessedArm(VirtualArm):
             return True
         max_step_rad = arm.envelope.max_speed_rad_s / arm.rate_hz + RAD_PER_TICK
         steps_rad = np.abs(np.diff(goals_rad, axis=0)).T
-        return any((steps[steps > 0][:-1] > max_step_rad).any() for steps in steps_rad)
+        return any((steps[steps > 0][:-2] > max_step_rad).any() for steps in steps_rad)
 
     def _from_rest_rad(self) -> Floats:
         return np.abs(self.model_rad - REST_MODEL_RAD)

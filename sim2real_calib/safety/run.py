@@ -20,13 +20,15 @@ from sim2real_calib.safety.commands import BadCommandError, CommandQueue
 from sim2real_calib.safety.description import ArmDescription
 from sim2real_calib.safety.envelope import Envelope
 from sim2real_calib.safety.guard import Guard
-from sim2real_calib.safety.loads import Loads
+from sim2real_calib.safety.loads import PITCHING, Loads
 from sim2real_calib.safety.monitor import Monitor, Stop
+from sim2real_calib.safety.relief import Relief
 from sim2real_calib.safety.route import GENTLE_RAD_S, Route, glide
 
 _AT_REST_RAD = 0.15
 _HELD_RAD = 0.6  # No servo that still holds its goal is further from it.
 _BRAKING_S = 0.3
+_RELIEF_S = 0.6  # Time to see whether a relieved joint sinks.
 _SETTLE_S = 0.4
 
 
@@ -88,8 +90,12 @@ class Run:
         self._silent_cycles = self._braking_cycles = 0
         self._may_park = True
         self._recovering = False
-        self._relieved: set[int] = set()
+        self._relief = Relief(Loads(arm))
         self._way_back: Iterator[Floats] = iter(())
+        held_ticks = np.array([arm.registers[joint]["Goal_Position"] for joint in JOINTS])
+        powered = np.array([arm.registers[joint]["Torque_Enable"] == 1 for joint in JOINTS])
+        self._held_rad = arm.calibration.to_rad(held_ticks)
+        self._holding = powered & (held_ticks != 0)  # The goal reads 0 until one is written.
         self._take_hold(arm.rest_rad)
 
     @property
@@ -153,8 +159,8 @@ class Run:
                 self.phase = Phase.CANCELLED
                 return
             self._brake()
-        if pushing := [index for index in stop.pushing if index not in self._relieved]:
-            self._relieve(pushing)
+        if stop.pushing:
+            self._end_pushing(stop.pushing)
 
     def lose_bus(self, cause: str) -> None:
         """Give up at once, since no goal can be trusted to arrive."""
@@ -174,13 +180,18 @@ class Run:
             self._follow_commands(state.stamp_ns)
         elif self.phase is Phase.BRAKING:
             self._await_standstill()
-        else:
+        elif self.phase is Phase.PARKING:
             self._follow_way_back()
         return None if self.phase is Phase.PARKED else self._guard.goal_rad
 
     def _begin_moving(self) -> None:
         if not self._recovering and (moved := self._away_from_rest(self._position_rad)):
             self.stop(Stop(f"{moved} was moved after the arm was checked. Start again."))
+            return
+        far = self._holding & (np.abs(self._held_rad - self._position_rad) > _HELD_RAD)
+        if self._recovering and far.any():
+            cure = "Use `sim2real-calib release`, then switch the power off and on."
+            self.stop(Stop(f"{JOINTS[far.argmax()]} reads far from the goal it holds. {cure}"))
             return
         self._take_hold(self._position_rad)
         self.phase = Phase.MOVING
@@ -189,13 +200,10 @@ class Run:
 
     def _take_hold(self, position_rad: Floats) -> None:
         # A servo that already holds keeps its goal, or the joint would dip.
-        registers = [self._arm.registers[joint] for joint in JOINTS]
-        held_rad = self._arm.calibration.to_rad(np.array([r["Goal_Position"] for r in registers]))
-        holding = np.array([r["Torque_Enable"] == 1 for r in registers])
         near_rad = _HELD_RAD if self._recovering else _AT_REST_RAD
-        holding &= np.abs(held_rad - position_rad) < near_rad
+        holding = self._holding & (np.abs(self._held_rad - position_rad) < near_rad)
         reach_rad = self._arm.calibration.half_range_rad
-        goal_rad = np.where(holding, held_rad, position_rad).clip(-reach_rad, reach_rad)
+        goal_rad = np.where(holding, self._held_rad, position_rad).clip(-reach_rad, reach_rad)
         envelope = Envelope.around(self._arm.calibration, self._arm.rest_rad, goal_rad)
         self._guard = Guard(envelope, goal_rad, 1 / self._arm.rate_hz)
         self.monitor = Monitor(self._arm, position_rad)
@@ -222,15 +230,17 @@ class Run:
         self._braking_cycles = round(_BRAKING_S * self._arm.rate_hz)
         self._guard.hold(self._guard.goal_rad)
 
-    def _relieve(self, joints: list[int]) -> None:
-        """Leave these joints only the error that carries their weight."""
-        self._relieved.update(joints)
-        carrying_rad = self._position_rad - Loads(self._arm).sag_rad(self._position_rad)[0]
-        goal_rad = self._guard.goal_rad.copy()
-        goal_rad[joints] = carrying_rad[joints]
-        self._guard.hold(goal_rad)
+    def _end_pushing(self, joints: tuple[int, ...]) -> None:
+        if np.abs(self._position_rad - self._arm.rest_rad)[PITCHING].max() < _AT_REST_RAD:
+            # No goal can stop a servo that has counted a turn by hand, and at rest none is needed.
+            self.causes.append("If it ran off by itself, switch the power off and on.")
+            self.phase = Phase.PARKED
+        elif fresh := set(joints) - self._relief.joints:
+            self._braking_cycles = round(_RELIEF_S * self._arm.rate_hz)
+            self._guard.hold(self._relief.relieve(fresh, self._guard.goal_rad, self._position_rad))
 
     def _await_standstill(self) -> None:
+        self._guard.hold(self._relief.catch(self._guard.goal_rad, self._position_rad))
         self._braking_cycles -= 1
         if self._braking_cycles > 0:
             return

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from sim2real_calib.arm.so101 import TOOL_TIP_SITE
 from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import REST_MODEL_RAD, HiddenArm
 from sim2real_calib.excitation.session import cycles
@@ -111,6 +112,39 @@ def test_parking_stops_again_if_the_jam_is_still_there(run):
     assert "elbow_flex stalled" in run.bridge.run.ending
     assert "sim2real-calib release --port P" in run.bridge.run.ending_with_ways_on("P")
     assert_holding(run)
+
+
+def test_park_refuses_a_joint_that_crossed_its_seam(run):
+    play(run, {7.0: lambda run: run.bridge.run.stop(Stop("Emergency."))})
+    run.bus.arm.shift_encoder(4, -1200)
+    run.bus.sleep(0.001)
+    recover(run)
+    assert run.bridge.run.phase is Phase.CANCELLED
+    assert "wrist_roll reads far from the goal" in run.bridge.run.ending
+
+
+def test_a_roll_that_was_turned_past_its_seam_by_hand_does_not_make_a_full_turn(run):
+    run.bus.arm.shift_encoder(4, 4096)  # It reads the same, but the firmware has counted a turn.
+    play(run, {})
+    run.bus.sleep(1.0)
+    assert "wrist_roll has a tracking error" in run.bridge.run.ending
+    assert torques(run) == {0}
+    assert abs(run.bus.arm.model_rad[4]) < 1.5
+
+
+def test_a_joint_that_carries_a_load_is_not_left_to_sink(run):
+    arm, stopped_m = run.bus.arm, None
+    tip_m = arm.data.site(TOOL_TIP_SITE).xpos
+    for _ in run:
+        if run.player.activity.endswith("probe"):
+            force_n = arm.data.body("payload").xfrc_applied
+            force_n[2] = max(force_n[2] - 0.2, -5)
+        if run.bridge.run.causes:
+            stopped_m = tip_m[2]
+            break
+    play(run, {})
+    assert_holding(run)
+    assert stopped_m - tip_m[2] < 0.06  # Relief alone lets it sink by 8 cm.
 
 
 def test_a_few_lost_readings_do_not_end_the_run(run):
