@@ -41,7 +41,8 @@ def print_grade(grade: Grade) -> None:
     console = Console(highlight=False, markup=False)
     console.print(table)
     console.print(
-        f"± is the standard deviation to expect of a fit. The payload's is {payload_g:.1f} g.",
+        f"± is what the motion resolves, as a standard deviation; payload ± {payload_g:.1f} g.",
+        "A fit's intervals also allow for what the model simplifies.",
         f"Condition numbers: {conditions}.\n",
         *(grade.advice or ["Nothing is missing."]),
         sep="\n",

@@ -44,7 +44,8 @@ class Information:
     """What a motion would tell of one parameter, by joint or for the whole arm.
 
     Attributes:
-        deviation: The standard deviation to expect after a fit, in the parameter's unit.
+        deviation: The standard deviation that it resolves, in the parameter's unit. A fit's
+            intervals also allow for what the model simplifies.
         bits: How often the motion halves that of the prior.
     """
 
