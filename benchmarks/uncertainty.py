@@ -19,7 +19,7 @@ from sim2real_calib.errors import CalibError
 from sim2real_calib.excitation.simulate import record_virtual
 from sim2real_calib.fit.alignment import POSES_RAD, Alignment
 from sim2real_calib.fit.arm import ArmFit
-from sim2real_calib.fit.signs import PITCHING
+from sim2real_calib.fit.gravity import PITCHING
 from sim2real_calib.logs.motion import arm_motion
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import Recording
@@ -60,7 +60,7 @@ def _one_arm(seed: int) -> dict[str, Floats]:
     """Fit an arm with random signs, from motion alone and then with poses that are off by ±1°."""
     random, hidden = np.random.default_rng(seed), HiddenArm.from_seed(seed, np.radians(10))
     signs, offsets_rad = (
-        random.choice([1.0, -1.0], len(JOINTS), p=[0.8, 0.2]),
+        np.where(random.random(len(JOINTS)) < 0.2, -1.0, 1.0),
         hidden.column("offset_rad"),
     )
     recording = _mapped(record_virtual(hidden), signs)
@@ -71,7 +71,8 @@ def _one_arm(seed: int) -> dict[str, Floats]:
     alone, posed = _fit([recording]), _fit([recording], alignment)
 
     def holds(fit: ArmFit, name: str, true: Floats) -> Floats:
-        return 1.0 * ((fit.intervals[name].low <= true) & (true <= fit.intervals[name].high))
+        interval = fit.intervals[name]
+        return ((interval.low <= true) & (true <= interval.high)).astype(float)
 
     def errors_deg(fit: ArmFit) -> Floats:
         return np.degrees(np.abs(fit.calibration.offsets_rad - offsets_rad))

@@ -57,9 +57,7 @@ def fit_arm(
     fitted = [window for window in windows if not window.held_out]
     sample, alignment = most_informative(fitted, SAMPLE_S), known.alignment
     progress("Checking the joints' signs")
-    signs = find_signs(known.base, sample)
-    if alignment:
-        signs = signs.settled_by(alignment.signs)
+    signs = find_signs(known, fitted, sample, pool)
     bench = Bench(known.base, pool, signs.values)
     estimate = fit_full(bench, known.priors, windows, seed, progress)
 

@@ -9,9 +9,9 @@ from sim2real_calib.arrays import Floats
 from sim2real_calib.fit import profile
 from sim2real_calib.fit.bench import Bench
 from sim2real_calib.fit.contacts import find_contacts, merge
+from sim2real_calib.fit.gravity import PITCHING
 from sim2real_calib.fit.optimise import Estimate, refine
 from sim2real_calib.fit.search import search
-from sim2real_calib.fit.signs import PITCHING
 from sim2real_calib.fit.windows import Exclusion, Window, most_informative
 from sim2real_calib.model.parameters import Parameter, Space, Values
 from sim2real_calib.model.priors import NO_PROFILE_RAD_S2, faithful

@@ -1,40 +1,27 @@
-"""Finds reversed joints from the trace that gravity leaves in the tracking error.
-
-Commands and readings share one frame, so nothing else in the motion depends on a sign. Averaged
-over half a second, a servo's error is its load divided by its stiffness, plus lag and friction.
-Each hypothesis is judged by how well a regression of that form fits.
-"""
+"""Decides which joints are reversed."""
 
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from itertools import product
-from typing import Self
 
 import numpy as np
 
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
-from sim2real_calib.fit.windows import Window
-from sim2real_calib.model.base import BaseModel
-from sim2real_calib.model.loads import Mounting, loads_along
+from sim2real_calib.fit.bench import Bench
+from sim2real_calib.fit.full import fit_full
+from sim2real_calib.fit.gravity import PITCHING, log_evidence
+from sim2real_calib.fit.knowledge import Knowledge
+from sim2real_calib.fit.windows import Window, duration_s
 
-PITCHING = [JOINTS.index(joint) for joint in ("shoulder_lift", "elbow_flex", "wrist_flex")]
-
-_STEP_S = 0.05
-_BLOCK = 10
-_FRESH_S = 1.0
-_INDEPENDENT_S = 1.5
-_MAX_SAMPLES = 40
-_OFFSET_RAD = 0.25
-_PAYLOAD_KG = 0.05
-_BIAS_RAD = 0.001
-_MODEL_ERROR_RAD = 0.001
-_PRIOR_LOG_ODDS = 2.5
+_PRIOR_LOG_ODDS = 2.0
 """Against each reversed joint: LeRobot's signs are the model's on an arm built as shown."""
 _DECISIVE_LOG_ODDS = 4.6
 _POSED_LOG_ODDS = 20.0
-_STIFFNESSES_NM_RAD = np.geomspace(2, 45, 12)
+_INDEPENDENT_S = 3.0
+_MAX_SAMPLES = 40
 
 
 @dataclass(frozen=True)
@@ -48,95 +35,62 @@ class Signs:
     def identified(self) -> list[bool]:
         return [bool(odds > _DECISIVE_LOG_ODDS) for odds in self.log_odds]
 
-    def settled_by(self, posed: Floats) -> Self:
-        """Take the signs that known poses gave, which leave no doubt unless the motion objects."""
-        for joint in np.flatnonzero((posed != self.values) & self.identified):
-            raise InputError(
-                f"the motion and the alignment disagree on the sign of {JOINTS[joint]}. "
-                "Are they of the same arm? Run `sim2real-calib align` again."
-            )
-        return type(self)(posed, np.full(len(JOINTS), _POSED_LOG_ODDS))
 
+def find_signs(
+    known: Knowledge, windows: Sequence[Window], sample: Sequence[Window], pool: Executor
+) -> Signs:
+    """Return the alignment's signs, or LeRobot's but for those that the motion shows reversed."""
+    expected = known.alignment.signs if known.alignment else np.ones(len(JOINTS))
+    flips = np.zeros((2 ** len(PITCHING), len(JOINTS)), bool)
+    flips[:, PITCHING] = list(product((False, True), repeat=len(PITCHING)))
+    hypotheses, prior = np.where(flips, -expected, expected), -_PRIOR_LOG_ODDS * flips.sum(axis=1)
+    evidence = log_evidence(known.base, windows, hypotheses)
+    best, second = np.argsort(-(evidence + prior))[:2]
+    if best:
+        # The regression only raises the doubt. A table that pushes up looks to it like reversed
+        # gravity, so whole fits decide, among them that of its favourite's mirror image.
+        tried = sorted({0, best, second, len(flips) - 1 - best})
+        evidence -= evidence.max()
+        evidence[tried] = _fitted_evidence(known, hypotheses[tried], windows, sample, pool)
 
-def find_signs(base: BaseModel, windows: Sequence[Window]) -> Signs:
-    """Return LeRobot's signs, but for those that the motion decisively shows to be reversed."""
-    poses_rad, errors_rad, terms = map(np.concatenate, zip(*map(_blocks, windows), strict=True))
-    if np.isnan(errors_rad).all():
-        return Signs(np.ones(len(JOINTS)), np.zeros(len(JOINTS)))
-    hypotheses = np.ones((2 ** len(PITCHING), len(JOINTS)))
-    hypotheses[:, PITCHING] = list(product((1, -1), repeat=len(PITCHING)))
-    evidence = np.array(
-        [_log_evidence(base, signs, poses_rad, errors_rad, terms) for signs in hypotheses]
-    )
-    scores = evidence - _PRIOR_LOG_ODDS * (hypotheses < 0).sum(axis=1)
-    signs, log_odds = np.ones(len(JOINTS)), np.zeros(len(JOINTS))
+    signs, log_odds = expected.copy(), np.zeros(len(JOINTS))
     for joint in PITCHING:
-        kept = hypotheses[:, joint] > 0
-        odds = np.logaddexp.reduce(scores[kept]) - np.logaddexp.reduce(scores[~kept])
-        signs[joint] = -1 if odds < -_DECISIVE_LOG_ODDS else 1
-        log_odds[joint] = -odds if signs[joint] < 0 else odds - _PRIOR_LOG_ODDS
-    return Signs(signs, log_odds)
+        kept, flipped = (
+            np.logaddexp.reduce((evidence + prior)[side])
+            for side in (~flips[:, joint], flips[:, joint])
+        )
+        if flipped - kept > _DECISIVE_LOG_ODDS:
+            signs[joint], log_odds[joint] = -expected[joint], flipped - kept
+        else:
+            log_odds[joint] = np.round(kept - flipped - _PRIOR_LOG_ODDS, 6)
+    if not known.alignment:
+        return Signs(signs, log_odds)
+    if (signs != expected).any():
+        raise InputError(
+            f"the motion and the alignment disagree on the sign of {JOINTS[np.argmax(signs != expected)]}. "
+            "Are they of the same arm? Run `sim2real-calib align` again."
+        )
+    return Signs(signs, np.full(len(JOINTS), _POSED_LOG_ODDS))
 
 
-def _blocks(window: Window) -> tuple[Floats, Floats, Floats]:
-    """Return, by block, the mean pose, the mean error, and the other terms that explain it."""
-    motion = window.motion
-    time_s = motion.steps_s(_STEP_S)
-    angles_rad = motion.readings_at(time_s)
-    speeds = np.gradient(angles_rad, _STEP_S, axis=0)
-    # At rest, friction still acts against the latest motion.
-    moving = np.abs(speeds) > 0.02
-    latest = np.maximum.accumulate(moving * np.arange(len(time_s))[:, None])
-    directions = np.take_along_axis(np.sign(speeds) * moving, latest, axis=0)
-    terms = np.dstack(
-        [directions, speeds, speeds * np.abs(speeds), np.gradient(speeds, _STEP_S, axis=0)]
+def _fitted_evidence(
+    known: Knowledge,
+    hypotheses: Floats,
+    windows: Sequence[Window],
+    sample: Sequence[Window],
+    pool: Executor,
+) -> Floats:
+    """Fit the sample under each hypothesis, and judge all windows under Cauchy noise."""
+    sizes_rad = []
+    for signs in hypotheses:
+        bench = Bench(known.base, pool, signs)
+        values = fit_full(bench, known.priors, sample, seed=0).values
+        bench.exclusions = ()  # Every hypothesis answers for the same readings.
+        bench.linearise(windows, values)
+        residuals_rad = np.concatenate(bench.problem(windows).residuals(values))[:, PITCHING]
+        sizes_rad.append(np.abs(residuals_rad[~np.isnan(residuals_rad)]))
+    scale_rad = RAD_PER_TICK + np.median(sizes_rad, axis=1).min()
+    losses = len(PITCHING) * np.log1p((np.array(sizes_rad) / scale_rad) ** 2).mean(axis=1)
+    return np.asarray(
+        min(duration_s(windows) / _INDEPENDENT_S, _MAX_SAMPLES) * (losses.min() - losses)
     )
-    commands_rad = motion.mean_commands(_STEP_S)
-    errors_rad = (commands_rad + np.roll(commands_rad, 1, axis=0)) / 2 - angles_rad
-    # A joint that has not moved for a while can be anywhere within its friction.
-    errors_rad[(np.arange(len(time_s))[:, None] - latest) * _STEP_S > _FRESH_S] = np.nan
-    errors_rad[directions == 0] = np.nan
-
-    def means(values: Floats) -> Floats:
-        tail = values[len(values) % _BLOCK or _BLOCK :]
-        return np.asarray(tail.reshape(-1, _BLOCK, *values.shape[1:]).mean(axis=1))
-
-    return means(angles_rad), means(errors_rad)[:, PITCHING], means(terms)[:, PITCHING]
-
-
-def _log_evidence(
-    base: BaseModel, signs: Floats, poses_rad: Floats, errors_rad: Floats, terms: Floats
-) -> float:
-    # A long period leaves gravity alone.
-    loads = loads_along(base, Mounting(signs, np.zeros(len(JOINTS)), 0.0), poses_rad, 1e3)
-    used = ~np.isnan(errors_rad)
-    joints = np.eye(len(PITCHING))[np.nonzero(used)[1]]
-    counts = joints.sum(axis=0).clip(min=1)
-    shares = np.minimum(_BLOCK * _STEP_S / _INDEPENDENT_S, _MAX_SAMPLES / counts)
-    torque_nm, errors_rad, terms = loads.torque_nm[:, PITCHING][used], errors_rad[used], terms[used]
-
-    # Each column is scaled to what its coefficient may plausibly be.
-    load_friction_nm = terms[:, 0] * np.abs(torque_nm)
-    torques_nm = np.column_stack(
-        [
-            loads.slopes[:, PITCHING][used][:, [*PITCHING, -1]] * [*[_OFFSET_RAD] * 3, _PAYLOAD_KG],
-            joints * 0.15 * torque_nm[:, None],
-            0.15 * load_friction_nm,
-        ]
-    )
-    own = (joints[:, :, None] * terms[:, None]).reshape(len(joints), -1)
-    others_rad = np.hstack([_BIAS_RAD * joints, 0.05 * own])
-    best = -np.inf
-    for stiffness in _STIFFNESSES_NM_RAD:
-        design = np.hstack([torques_nm / stiffness, others_rad])
-        target = errors_rad - (torque_nm + 0.2 * load_friction_nm) / stiffness
-        weights = joints @ shares / 0.01**2
-        for _ in range(4):
-            weighted = design.T * weights
-            solution = np.linalg.solve(weighted @ design + np.eye(len(weighted)), weighted @ target)
-            # Laplace noise, so that contacts and steps do not decide.
-            sizes_rad = np.hypot(target - design @ solution, _MODEL_ERROR_RAD)
-            scales_rad = (sizes_rad @ joints / counts).clip(min=_MODEL_ERROR_RAD)
-            weights = joints @ (shares / scales_rad) / sizes_rad
-        best = max(best, -(shares * counts) @ np.log(scales_rad) - solution @ solution / 2)
-    return float(best)
