@@ -106,7 +106,8 @@ class Posterior:
         response = np.linalg.solve(
             probes.curvature(products, 0, floor=1) + np.eye(size), probes.to_slopes
         )
-        covariance = noisy + response @ pulls @ response.T
+        variances, axes = np.linalg.eigh(noisy + response @ pulls @ response.T)
+        covariance = (axes * variances.clip(max=1)) @ axes.T  # Never less sure than the prior.
         misfit = problem.noise(estimate.values) / (_LEAST_NOISE * problem.resolution)
         return cls(estimate.space, estimate.point, covariance, information, max(misfit, 1))
 

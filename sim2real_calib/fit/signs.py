@@ -65,9 +65,9 @@ def find_signs(
             log_odds[joint] = np.round(kept - flipped - _PRIOR_LOG_ODDS, 6)
     if not known.alignment:
         return Signs(signs, log_odds)
-    if (signs != expected).any():
+    if disputed := np.array(JOINTS)[signs != expected].tolist():
         raise InputError(
-            f"the motion and the alignment disagree on the sign of {JOINTS[np.argmax(signs != expected)]}. "
+            f"the motion and the alignment disagree on the sign of {disputed[0]}. "
             "Are they of the same arm? Run `sim2real-calib align` again."
         )
     return Signs(signs, np.full(len(JOINTS), _POSED_LOG_ODDS))
