@@ -33,7 +33,7 @@ def check_free(out: Path) -> None:
 
 def write_folder(result: Result, out: Path) -> None:
     manifest = build_manifest(result)
-    report = render_report(manifest, result.replays)
+    report = render_report(out.resolve().name, manifest, result)
     try:
         out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".writing-", dir=out) as name:

@@ -1,5 +1,6 @@
 """The content of calibration.json. docs/formats.md describes it."""
 
+import hashlib
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
@@ -7,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.export.quality import describe_quality
 from sim2real_calib.export.result import Result
-from sim2real_calib.fit.score import MODELS, errors_deg
 from sim2real_calib.fit.sloppy import correlations, sloppy_directions
 from sim2real_calib.fit.windows import Window, duration_s
+from sim2real_calib.logs.recording import Recording
 from sim2real_calib.model.calibration import FORMAT
 from sim2real_calib.model.parameters import Parameter
 from sim2real_calib.model.priors import FULL, drop_in_priors
@@ -27,14 +29,13 @@ def build_manifest(result: Result) -> Document:
         "parameters": {p.name: _entry(result, p, 0) for p in FULL if p.own_spread is None},
         "correlations": correlations(result.fit.posterior),
         "sloppy_directions": list(sloppy_directions(result.fit.posterior)),
-        "held_out": {
-            "duration_s": round(sum(replay.counted_s for replay in result.replays), 1),
-            "error_deg": {model: errors_deg(result.replays, model) for model in MODELS},
-        },
+        **describe_quality(result),
         "logs": [_log(result, index) for index in range(len(result.recordings))],
         "base_model": result.known.base.path.name,
         "seed": result.seed,
-        "versions": {name: version(name) for name in ("sim2real_calib", "mujoco")},
+        "versions": {
+            name: version(name) for name in ("sim2real_calib", "mujoco", "numba", "numpy")
+        },
     }
 
 
@@ -73,6 +74,9 @@ def _log(result: Result, index: int) -> Document:
     used = [window for window in result.windows if window.log == index]
     return {
         "name": recording.name,
+        "samples_sha256": _digest(recording),
+        "supply_v": recording.supply_v,
+        "registers": recording.registers,
         "usable_s": _seconds([window for window in result.all_windows if window.log == index]),
         "fitted_s": _seconds([window for window in used if not window.held_out]),
         "scored_s": round(sum(r.counted_s for r in result.replays if r.window.log == index), 1),
@@ -90,6 +94,14 @@ def _log(result: Result, index: int) -> Document:
         ],
         "notes": list(recording.notes),
     }
+
+
+def _digest(recording: Recording) -> str:
+    """Hash the stamps and angles as read, which a change of format or a move leaves alone."""
+    digest = hashlib.sha256()
+    for _, channel in sorted(recording.channels.items()):
+        digest.update(channel.time_s.tobytes() + channel.values.tobytes())
+    return digest.hexdigest()
 
 
 def _seconds(windows: Sequence[Window]) -> float:

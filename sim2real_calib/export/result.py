@@ -7,7 +7,7 @@ import mujoco
 
 from sim2real_calib.fit.arm import ArmFit
 from sim2real_calib.fit.knowledge import Knowledge
-from sim2real_calib.fit.score import Replay
+from sim2real_calib.fit.replays import Replay
 from sim2real_calib.fit.windows import Window
 from sim2real_calib.logs.recording import Recording
 

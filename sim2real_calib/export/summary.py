@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.export.manifest import Document
+from sim2real_calib.export.quality import MUCH_LEFT_OUT
 from sim2real_calib.fit.windows import MAX_FIT_S
 from sim2real_calib.model.calibration import MJCF_NAME, REPORT_NAME, read_manifest
 
@@ -14,7 +15,6 @@ MODEL_TITLES = {"stock": "Stock model", "drop_in": "Drop-in MJCF", "full": "Full
 _NO_PROFILE_RAD_S2 = 300
 _POOR_DEG = 1.0
 _LONG_DELAY_S = 0.05
-_MUCH_LEFT_OUT = 0.15
 
 
 def summarise(folder: Path) -> str:
@@ -24,8 +24,12 @@ def summarise(folder: Path) -> str:
     lines = [f"RMS error on {held_out['duration_s']:.0f} s of motion that was not fitted:"]
     for model, errors in held_out["error_deg"].items():
         gripper = f"  (gripper {errors['gripper']:.2f}°)" if "gripper" in errors else ""
-        lines.append(f"  {MODEL_TITLES[model]:13} {errors['arm']:5.2f}°{gripper}")
+        tip = f"{held_out['tool_tip_mm'][model]:5.1f} mm at the tool tip"
+        lines.append(f"  {MODEL_TITLES[model]:13} {errors['arm']:5.2f}° {tip}{gripper}")
+    if repeatability := manifest["repeatability_deg"]:
+        lines.append(f"  {'Repeatability':13} {repeatability['arm']:5.2f}°")
     lines += [textwrap.fill(f"- {text}", 96, subsequent_indent="  ") for text in findings(manifest)]
+    lines.append(textwrap.fill(f"Next: {next_step(manifest)}", 96))
     return "\n".join([*lines, f"Model:  {folder / MJCF_NAME}", f"Report: {folder / REPORT_NAME}"])
 
 
@@ -34,6 +38,20 @@ def findings(manifest: Document) -> Iterator[str]:
     yield from _accuracy(manifest)
     yield from _frame(manifest["joints"])
     yield from _logs(manifest["logs"], manifest["parameters"]["acceleration"]["value"])
+
+
+def next_step(manifest: Document) -> str:
+    """Return the one thing most worth doing with this calibration."""
+    causes = [each["cause"] for each in manifest["remaining_error"].values()]
+    if manifest["held_out"]["error_deg"]["full"]["arm"] > _POOR_DEG:
+        return "Do not train on this model. Find the cause in the report, and record again."
+    if causes.count("experiment") > len(causes) / 2:
+        return "Record richer motion with `record --refine`, and add it with `fit --prior`."
+    if not all(
+        joint["parameters"]["offset"]["identified"] for joint in manifest["joints"].values()
+    ):
+        return "Train on so101.xml. If the gripper's place in the world matters, first run `align`."
+    return "Train on so101.xml, and run `check` on new logs from time to time."
 
 
 def _accuracy(manifest: Document) -> Iterator[str]:
@@ -71,7 +89,7 @@ def _frame(joints: Document) -> Iterator[str]:
     if unknown := [name for name, offset in offsets.items() if not offset["identified"]]:
         yield (
             f"The motion does not show the offset of {', '.join(unknown)}, so LeRobot's zero is "
-            "kept. `sim2real-calib align` settles offsets and signs."
+            "kept. `align` settles that."
         )
 
 
@@ -91,7 +109,7 @@ def _logs(logs: list[Document], acceleration_rad_s2: float) -> Iterator[str]:
         kinds = ", ".join(sorted({stretch["kind"] for stretch in left_out}))
         total_s = sum(stretch["end_s"] - stretch["start_s"] for stretch in left_out)
         doubt = " If the arm touched nothing then, the model is wrong there." * (
-            total_s > _MUCH_LEFT_OUT * usable_s
+            total_s > MUCH_LEFT_OUT * usable_s
         )
         yield f"Neither fitted nor scored: {total_s:.1f} s ({kinds}), listed in the report.{doubt}"
     if fitted_s >= MAX_FIT_S:

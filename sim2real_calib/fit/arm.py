@@ -9,11 +9,13 @@ import numpy as np
 from sim2real_calib.fit.bench import Bench
 from sim2real_calib.fit.drop_in import fit_drop_in
 from sim2real_calib.fit.full import SAMPLE_S, Progress, fit_full
+from sim2real_calib.fit.grade import Grade, grade
 from sim2real_calib.fit.knowledge import Knowledge
 from sim2real_calib.fit.leftover import measure_leftover
 from sim2real_calib.fit.offsets import settle_offsets
 from sim2real_calib.fit.optimise import refine
 from sim2real_calib.fit.posterior import Interval, Posterior
+from sim2real_calib.fit.replays import Replay
 from sim2real_calib.fit.signs import Signs, find_signs
 from sim2real_calib.fit.windows import Exclusion, Window, most_informative
 from sim2real_calib.model.band import Leftover
@@ -35,6 +37,8 @@ class ArmFit:
         samples: Joint draws from it.
         leftover: The error that the full model leaves.
         drop_in: The drop-in model's values.
+        replays: All windows through the surrogates of both models.
+        grade: How well the fitted motion excites the arm.
         exclusions: Where the arm touched something.
         accelerations: By log, the firmware's limit in rad/s², where it is not the published one.
     """
@@ -46,6 +50,8 @@ class ArmFit:
     samples: Values
     leftover: Leftover
     drop_in: Values
+    replays: Sequence[Replay]
+    grade: Grade
     exclusions: Sequence[Exclusion]
     accelerations: Mapping[int, float]
 
@@ -82,6 +88,9 @@ def fit_arm(
     }
 
     progress("Fitting the drop-in model")
+    drop_in = fit_drop_in(bench, values, sample, fitted)
+    problem = bench.problem(windows)
+    predictions = zip(problem.predictions(values), problem.predictions(drop_in), strict=True)
     return ArmFit(
         calibration=Calibration(signs.values, values),
         signs=signs,
@@ -89,7 +98,14 @@ def fit_arm(
         intervals=intervals | {"offset": offset_interval},
         samples=samples,
         leftover=measure_leftover(bench, fitted, values, samples),
-        drop_in=fit_drop_in(bench, values, sample, fitted),
+        drop_in=drop_in,
+        replays=[
+            Replay(window, target.readings, {"full": full, "drop_in": plain})
+            for window, target, (full, plain) in zip(
+                windows, problem.targets, predictions, strict=True
+            )
+        ],
+        grade=grade([w.motion.mapped(signs.values, 0 * signs.values) for w in fitted], values),
         exclusions=bench.exclusions,
         accelerations=bench.accelerations,
     )

@@ -1,34 +1,20 @@
 """Replays held-out motion through each model in MuJoCo itself, which has the last word."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
 
 import mujoco
 import numpy as np
 
 from sim2real_calib.arm.so101 import JOINTS
-from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
 from sim2real_calib.fit.arm import ArmFit
+from sim2real_calib.fit.replays import Replay
 from sim2real_calib.fit.windows import Window
 from sim2real_calib.model.replay import replay_full, replay_mjcf
 
 MODELS = ("stock", "drop_in", "full")
 _LEAST_SCORED_S = 0.3
-
-
-@dataclass(frozen=True)
-class Replay:
-    """One window in the arm's frame: the readings that count, and each model's prediction."""
-
-    window: Window
-    readings_rad: Floats
-    predicted_rad: Mapping[str, Floats]
-
-    @property
-    def counted_s(self) -> float:
-        return self.window.period_s * int(np.isfinite(self.readings_rad[:, :-1]).any(axis=1).sum())
 
 
 def replay_models(
@@ -67,7 +53,7 @@ def replay_models(
 
 def errors_deg(replays: Sequence[Replay], model: str) -> dict[str, float]:
     """Return the RMS error of each joint that was read and, as ``arm``, of all but the gripper."""
-    errors = np.degrees(np.concatenate([r.predicted_rad[model] - r.readings_rad for r in replays]))
+    errors = np.degrees(np.concatenate([replay.errors_rad(model) for replay in replays]))
     columns = {"arm": errors[:, :-1], **dict(zip(JOINTS, errors.T, strict=True))}
     return {
         name: float(np.sqrt(np.nanmean(column**2)))

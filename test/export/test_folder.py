@@ -44,11 +44,14 @@ def test_a_users_model_keeps_its_meshes_cameras_and_names(shared, tmp_path, shor
     assert after.dof_frictionloss.min() > before.dof_frictionloss.max()
 
 
-def test_a_logs_name_stays_text_in_the_report(tmp_path, short_log):
-    calibrate([short_log("<img src=x onerror=alert(1)>.csv")], tmp_path / "out")
-    page = (tmp_path / "out/report.html").read_text()
+def test_hostile_names_stay_text_in_the_report(tmp_path, short_log):
+    out = tmp_path / "<svg onload=alert(2)>"
+    calibrate([short_log("<img src=x onerror=alert(1)>.csv")], out)
+    page = (out / "report.html").read_text()
     assert "<img" not in page
+    assert "<svg" not in page
     assert "&lt;img src=x" in page
+    assert "&lt;svg onload" in page
 
 
 def test_a_full_disk_leaves_no_half_written_output(tmp_path, short_log, monkeypatch):

@@ -1,4 +1,4 @@
-const traces = JSON.parse(document.getElementById("traces").textContent);
+const { traces, spectra } = JSON.parse(document.getElementById("data").textContent);
 const stretch = document.getElementById("stretch");
 const plots = document.getElementById("plots");
 const boxes = [...document.querySelectorAll(".controls input")];
@@ -14,16 +14,15 @@ function ticks(low, high, count) {
   return values;
 }
 
-function draw(canvas, title, times, lines) {
+function draw(canvas, title, times, lines, [start, end]) {
   const { clientWidth: width, clientHeight: height } = canvas;
   [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
   const pen = canvas.getContext("2d");
   pen.scale(devicePixelRatio, devicePixelRatio);
-  const [start, end] = zoom ?? [times[0], times.at(-1)];
   const rows = times.flatMap((time, row) => (time >= start && time <= end ? [row] : []));
   const seen = lines.flatMap((line) => rows.map((row) => line.values[row])).filter(Number.isFinite);
-  const low = seen.reduce((a, b) => Math.min(a, b), seen[0] ?? 0) - 0.1;
-  const high = seen.reduce((a, b) => Math.max(a, b), seen[0] ?? 0) + 0.1;
+  const low = seen.reduce((a, b) => Math.min(a, b), seen[0] ?? 0) - 0.01;
+  const high = seen.reduce((a, b) => Math.max(a, b), seen[0] ?? 0) + 0.01;
   const across = width - margin.left - margin.right;
   const bottom = height - margin.bottom;
   const x = (time) => margin.left + ((time - start) / (end - start)) * across;
@@ -48,7 +47,7 @@ function draw(canvas, title, times, lines) {
     pen.fillText(time, x(time), bottom + 13);
   }
   for (const line of lines) {
-    pen.strokeStyle = line.colour;
+    pen.strokeStyle = getComputedStyle(boxes.find((box) => box.value === line.key)).color;
     pen.lineWidth = line.key === "measured" ? 2.4 : 1.1;
     pen.beginPath();
     for (const row of rows) {
@@ -56,7 +55,10 @@ function draw(canvas, title, times, lines) {
     }
     pen.stroke();
   }
+}
 
+function zoomOnDrag(canvas, [start, end]) {
+  const across = canvas.clientWidth - margin.left - margin.right;
   const timeAt = (event) => start + ((event.offsetX - margin.left) / across) * (end - start);
   canvas.onpointerdown = (down) => {
     const from = timeAt(down);
@@ -71,18 +73,32 @@ function draw(canvas, title, times, lines) {
 function show() {
   const trace = traces[stretch.selectedIndex];
   const joints = Object.keys(trace.joints);
+  const span = zoom ?? [trace.time_s[0], trace.time_s.at(-1)];
   plots.replaceChildren(...[...joints, ...joints].map(() => document.createElement("canvas")));
   joints.forEach((joint, index) => {
     const angles = trace.joints[joint];
     const lines = boxes.filter((box) => box.checked).map((box) => (
-      { key: box.value, colour: getComputedStyle(box).color, values: angles[box.value] }
+      { key: box.value, values: angles[box.value] }
     ));
     const less = (value, row) => (angles.measured[row] === null ? null : value - angles.measured[row]);
     const errors = lines
       .filter((line) => !["commanded", "measured"].includes(line.key))
       .map((line) => ({ ...line, values: line.values.map(less) }));
-    draw(plots.children[2 * index], joint, trace.time_s, lines);
-    draw(plots.children[2 * index + 1], "error", trace.time_s, errors);
+    draw(plots.children[2 * index], joint, trace.time_s, lines, span);
+    draw(plots.children[2 * index + 1], "error", trace.time_s, errors, span);
+  });
+  for (const canvas of plots.children) zoomOnDrag(canvas, span);
+}
+
+function showSpectra() {
+  const panels = Object.entries(spectra.joints).flatMap(([joint, kinds]) => (
+    Object.entries(kinds).map(([kind, lines]) => [`${joint}: ${kind}`, lines])
+  ));
+  const canvases = panels.map(() => document.createElement("canvas"));
+  document.getElementById("spectra").replaceChildren(...canvases);
+  panels.forEach(([title, byKey], index) => {
+    const lines = Object.entries(byKey).map(([key, values]) => ({ key, values }));
+    draw(canvases[index], title, spectra.frequencies_hz, lines, [0, 10]);
   });
 }
 
@@ -92,5 +108,8 @@ stretch.onchange = plots.ondblclick = () => {
   show();
 };
 boxes.forEach((box) => (box.onchange = show));
-window.onresize = show;
-show();
+window.onresize = () => {
+  show();
+  showSpectra();
+};
+window.onresize();

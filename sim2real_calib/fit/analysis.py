@@ -1,0 +1,148 @@
+"""Looks at the error that is left: where it lies, at which frequencies, and why."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from mujoco import mjtStage
+from mujoco.batch import Batch
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK
+from sim2real_calib.arrays import Floats
+from sim2real_calib.fit.posterior import Interval
+from sim2real_calib.fit.replays import Replay
+from sim2real_calib.logs.motion import arm_motion
+from sim2real_calib.logs.recording import Recording
+from sim2real_calib.model.base import BaseModel
+from sim2real_calib.model.calibration import Calibration
+
+_SETTLING_S = 0.3
+_SPECTRUM_STEP_S = 0.02
+_SPECTRUM_SAMPLES = 100
+_LEAST_COHERENCE = 0.6
+_LEAST_COMMAND_RAD = RAD_PER_TICK / 2
+_CLEARLY = 1.5
+_MAIN = ("delay", "stiffness", "damping", "friction", "armature", "torque_limit")
+
+
+def tip_error_mm(
+    base: BaseModel, calibration: Calibration, replays: Sequence[Replay], model: str
+) -> float:
+    """Return the RMS distance between the tool tips at the measured and at the predicted angles."""
+    predicted = np.concatenate([replay.predicted_rad[model] for replay in replays])
+    measured = np.concatenate([replay.readings_rad for replay in replays])
+    counted = np.isfinite(measured[:, :-1]).any(axis=1)
+    poses_rad = np.array([predicted, np.where(np.isnan(measured), predicted, measured)])[:, counted]
+    batch = Batch(base.model, 2 * int(counted.sum()), nthread=1)
+    batch.qpos = calibration.signs * poses_rad.reshape(-1, len(JOINTS)) + calibration.offsets_rad
+    origins_m, frames = batch.bind("xpos")[:, base.tool_body], batch.bind("xmat")[:, base.tool_body]
+    batch.forward(stage=mjtStage.mjSTAGE_POS)
+    one_m, other_m = (origins_m + frames.reshape(-1, 3, 3) @ base.tip_in_tool_m).reshape(2, -1, 3)
+    return 1000 * float(np.sqrt(np.mean(np.sum((one_m - other_m) ** 2, axis=1))))
+
+
+def repeatability_rad(recordings: Sequence[Recording]) -> Floats | None:
+    """Return how far each joint strays from its own mean path, if a plan repeated a segment."""
+    differences = []
+    for recording in recordings:
+        if len(repeats := [each for each in recording.segments if each.role == "repeat"]) > 1:
+            motion = arm_motion(recording)
+            time_s = np.arange(_SETTLING_S, repeats[0].end_s - repeats[0].start_s, 0.005)
+            passes = [motion.readings_at(each.start_s + time_s) for each in repeats]
+            differences += list(np.diff(passes, axis=0))
+    return np.sqrt(np.mean(np.concatenate(differences) ** 2, axis=0) / 2) if differences else None
+
+
+def errors_by_segment(
+    recordings: Sequence[Recording], replays: Sequence[Replay]
+) -> dict[str, Floats]:
+    """Return the full model's errors for each kind of segment in a plan, or else for each log."""
+    parts = defaultdict(list)
+    for replay in replays:
+        recording, time_s = recordings[replay.window.log], replay.window.motion.time_s
+        errors_rad = replay.errors_rad("full")
+        status = "held out" if replay.window.held_out else "fitted"
+        spans = [
+            (each.name.partition(":")[0], each.start_s, each.end_s) for each in recording.segments
+        ]
+        for name, start_s, end_s in spans or [(recording.name, -np.inf, np.inf)]:
+            rows = errors_rad[(start_s <= time_s) & (time_s < end_s)]
+            if np.isfinite(rows).any():
+                parts[f"{name}, {status}"].append(rows)
+    return {name: np.concatenate(rows) for name, rows in parts.items()}
+
+
+def spectra(replays: Sequence[Replay]) -> tuple[Floats, dict[str, Floats], dict[str, Floats]]:
+    """Estimate spectra by Welch's method, with a column for each joint.
+
+    Returns:
+        The frequencies. Each model's error, as an RMS angle per √Hz. The response from command to
+        angle, measured and of each model, which is NaN where commands do not explain the angle.
+    """
+    pieces = defaultdict(list)
+    for replay in replays:
+        for name, transforms in _transforms(replay):
+            pieces[name].append(transforms)
+    frequencies_hz = np.fft.rfftfreq(_SPECTRUM_SAMPLES, _SPECTRUM_STEP_S)[1:]
+    if not pieces:
+        return frequencies_hz, {}, {}
+    angles = {name: np.concatenate(each) for name, each in pieces.items()}
+    commands = angles.pop("commanded")
+    power = np.mean(np.abs(commands) ** 2, axis=0) + 1e-30
+    responses = {name: np.mean(x * commands.conj(), axis=0) / power for name, x in angles.items()}
+    measured = angles.pop("measured")
+    explained = np.abs(responses["measured"]) ** 2 * power
+    clear = explained > _LEAST_COHERENCE * np.mean(np.abs(measured) ** 2, axis=0)
+    clear &= power > _LEAST_COMMAND_RAD**2
+    errors = {
+        name: np.sqrt(np.mean(np.abs(x - measured) ** 2, axis=0)) for name, x in angles.items()
+    }
+    return (
+        frequencies_hz,
+        errors,
+        {name: np.where(clear, x, np.nan) for name, x in responses.items()},
+    )
+
+
+def _transforms(replay: Replay) -> Iterator[tuple[str, NDArray[np.complex128]]]:
+    """Yield each signal's transforms by piece, frequency and joint, over unbroken pieces."""
+    motion, taper = replay.window.motion, np.hanning(_SPECTRUM_SAMPLES)
+    time_s = np.arange(replay.window.start_s, replay.window.end_s, _SPECTRUM_STEP_S)
+    if len(time_s) < _SPECTRUM_SAMPLES:
+        return
+    taper *= np.sqrt(2 * _SPECTRUM_STEP_S / np.sum(taper**2))
+    rows = np.searchsorted(motion.time_s, time_s).clip(max=len(motion.time_s) - 1)
+
+    def pieces(values: Floats) -> Floats:
+        return sliding_window_view(values[rows], _SPECTRUM_SAMPLES, axis=0)[
+            :: _SPECTRUM_SAMPLES // 2
+        ]
+
+    whole = np.isfinite(pieces(replay.readings_rad)).all(axis=2, keepdims=True)
+    signals = {"commanded": motion.commands_at(motion.time_s), "measured": replay.readings_rad}
+    for name, values in (signals | dict(replay.predicted_rad)).items():
+        kept = np.where(whole, pieces(values), 0)
+        transforms = np.fft.rfft((kept - kept.mean(axis=2, keepdims=True)) * taper)
+        yield name, transforms[..., 1:].transpose(0, 2, 1)
+
+
+def likely_cause(
+    joint: int,
+    errors_rad: tuple[float, float],
+    repeat_rad: float,
+    intervals: Mapping[str, Interval],
+    flawed_logs: bool,
+) -> tuple[str, str]:
+    """Name what keeps a joint's error from being lower, given its fitted and its held-out RMS."""
+    fitted_rad, held_out_rad = errors_rad
+    if held_out_rad < _CLEARLY * max(repeat_rad, RAD_PER_TICK * 2 / 3):
+        return "none", "It is about what the encoder and the arm's own repeatability allow."
+    if bounded := [name for name in _MAIN if intervals[name].at_bound[joint]]:
+        return "bound", f"The fit pressed {' and '.join(bounded)} against a bound."
+    if held_out_rad > _CLEARLY * fitted_rad:
+        return "experiment", "It is much lower on the fitted motion, which is too unlike this."
+    if flawed_logs:
+        return "data", "The logs have made-up stamps, or much was left out of them."
+    return "structure", "It is as high on the fitted motion, so more of that would not help."
