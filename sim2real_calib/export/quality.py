@@ -18,7 +18,7 @@ _MOST_SEGMENTS = 40
 
 def describe_quality(result: Result) -> dict[str, Any]:
     replays, fit = result.replays, result.fit
-    repeat_rad = analysis.repeatability_rad(result.recordings)
+    repeat_rad = analysis.repeatability_rad(result.recordings, fit.replays)
     segments = analysis.errors_by_segment(result.recordings, fit.replays)
     return {
         "held_out": {

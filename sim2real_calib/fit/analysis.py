@@ -13,7 +13,6 @@ from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK
 from sim2real_calib.arrays import Floats
 from sim2real_calib.fit.posterior import Interval
 from sim2real_calib.fit.replays import Replay
-from sim2real_calib.logs.motion import arm_motion
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import Calibration
@@ -43,16 +42,25 @@ def tip_error_mm(
     return 1000 * float(np.sqrt(np.mean(np.sum((one_m - other_m) ** 2, axis=1))))
 
 
-def repeatability_rad(recordings: Sequence[Recording]) -> Floats | None:
-    """Return how far each joint strays from its own mean path, if a plan repeated a segment."""
+def repeatability_rad(recordings: Sequence[Recording], replays: Sequence[Replay]) -> Floats | None:
+    """Return how far each joint strays from its own mean path, if a plan repeated a segment.
+
+    It compares the passes' residuals, because friction makes each begin where the last one ended.
+    """
     differences = []
-    for recording in recordings:
-        if len(repeats := [each for each in recording.segments if each.role == "repeat"]) > 1:
-            motion = arm_motion(recording)
-            time_s = np.arange(_SETTLING_S, repeats[0].end_s - repeats[0].start_s, 0.005)
-            passes = [motion.readings_at(each.start_s + time_s) for each in repeats]
-            differences += list(np.diff(passes, axis=0))
-    return np.sqrt(np.mean(np.concatenate(differences) ** 2, axis=0) / 2) if differences else None
+    for log, recording in enumerate(recordings):
+        repeats = [each for each in recording.segments if each.role == "repeat"]
+        own = [each for each in replays if each.window.log == log and each.counted_s]
+        if len(repeats) > 1 and own:
+            time_s = np.concatenate([each.window.motion.time_s for each in own])
+            errors_rad = np.concatenate([each.errors_rad("full") for each in own])
+            counted = np.isfinite(errors_rad).any(axis=1)
+            into_s = np.arange(_SETTLING_S, repeats[0].end_s - repeats[0].start_s, 0.005)
+            rows = np.searchsorted(time_s[counted], [each.start_s + into_s for each in repeats])
+            differences += list(np.diff(errors_rad[counted].take(rows, 0, mode="clip"), axis=0))
+    if not differences:
+        return None
+    return np.asarray(np.sqrt(np.mean(np.nan_to_num(np.concatenate(differences)) ** 2, axis=0) / 2))
 
 
 def errors_by_segment(
