@@ -38,13 +38,17 @@ def judge_fault(fault: Fault, moment: float) -> list[str]:
     run, arm, cycles = run_until(moment, _HIDDEN.changed(quirks=fault.quirks))
     fault.inject(run)
     tip_m = arm.data.site(TOOL_TIP_SITE).xpos
+    while not run.bridge.run.causes and next(cycles, None):
+        pass
+    # A blocked arm that has not left its rest pose is released rather than held.
+    endings = (fault.ending, Phase.PARKED) if arm.at_rest else (fault.ending,)
     for _ in cycles:
         pass
     ended_at_m = tip_m[2]
     run.bus.sleep(3)
     phase, cause = run.bridge.run.phase, next(iter(run.bridge.run.causes), "")
     verdicts = {
-        f"ended {phase}: {run.bridge.run.ending}": phase is not fault.ending,
+        f"ended {phase}: {run.bridge.run.ending}": phase not in endings,
         f"named '{cause}'": not re.search(fault.cause or "^$", cause),
         "a goal left the envelope": arm.left_envelope(run.bridge.arm),
         "it collided": arm.collisions_s,
