@@ -19,9 +19,10 @@
   <exec_depend>std_msgs</exec_depend>
   <exec_depend>std_srvs</exec_depend>
 
-  <!-- rosdep has no keys for lerobot, mcap, threadpoolctl or zstandard. setup.py lists them, and
-       the versions of these that the code needs. -->
+  <!-- rosdep has no keys for some dependencies. setup.py lists them all, with the versions
+       that the code needs. -->
   <exec_depend>python3-jinja2</exec_depend>
+  <exec_depend>python3-lz4</exec_depend>
   <exec_depend>python3-mujoco-pip</exec_depend>
   <exec_depend>python3-numba</exec_depend>
   <exec_depend>python3-numpy</exec_depend>

@@ -14,7 +14,8 @@ from sim2real_calib.export.result import Result
 from sim2real_calib.fit.alignment import Alignment
 from sim2real_calib.fit.arm import fit_arm
 from sim2real_calib.fit.contacts import merge
-from sim2real_calib.fit.frame import joint_limits_rad
+from sim2real_calib.fit.frame import joint_limits_rad, known_half_ranges_rad
+from sim2real_calib.fit.frame_rate import check_rates
 from sim2real_calib.fit.full import Progress
 from sim2real_calib.fit.knowledge import gather
 from sim2real_calib.fit.score import replay_models
@@ -96,8 +97,7 @@ def fit_recordings(
     recordings, motions = screen([*logs, *validate], len(logs))
     all_windows = cut(recordings, motions, len(logs))
     windows = thin(all_windows, len(logs))
-    described = next((log for log in reversed(logs) if log.registers), logs[-1])
-    known = gather(base, described, motions, alignment, assumptions or {})
+    known = gather(base, logs, motions, alignment, assumptions or {})
     if needs_compiling():
         progress("Compiling the servo model, on this first run only")
 
@@ -105,9 +105,11 @@ def fit_recordings(
     with threadpool_limits(1), ThreadPoolExecutor(threads or os.cpu_count()) as pool:
         fit = fit_arm(known, windows, pool, seed, progress)
         progress("Scoring in MuJoCo")
-        limits_rad = joint_limits_rad(base, fit.calibration, motions, described.registers)
+        limits_rad = joint_limits_rad(base, fit.calibration, motions, known_half_ranges_rad(logs))
         spec = build_spec(base, replace(fit.calibration, values=fit.drop_in), limits_rad)
         replays = replay_models(base.model, spec.compile(), fit, windows, pool)
 
     fit = replace(fit, exclusions=merge([*fit.exclusions, *dropped_samples(recordings, motions)]))
+    published_rad_s2 = fit.calibration.values["acceleration"].item()
+    recordings = check_rates(recordings, published_rad_s2, fit.accelerations)
     return Result(known, recordings, len(logs), all_windows, windows, seed, fit, spec, replays)

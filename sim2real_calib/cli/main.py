@@ -7,7 +7,7 @@ from importlib import import_module
 
 from sim2real_calib.errors import CalibError
 
-COMMANDS = ("demo", "align", "record", "park", "release", "grade", "fit", "replay")
+COMMANDS = ("demo", "align", "record", "park", "release", "inspect", "grade", "fit", "replay", "check", "history")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -16,6 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    import numpy as np
+
     from sim2real_calib.logs.csv_log import check_replaceable, write_csv
     from sim2real_calib.logs.read import read_log
     from sim2real_calib.model.replay import predict
@@ -25,9 +27,14 @@ def run(arguments: argparse.Namespace) -> int:
         check_replaceable(out)
         recording = read_log(arguments.log, log_options(arguments))
         time_s, positions_rad = predict(arguments.folder, recording, arguments.band)
+        if recording.episodes:
+            rows = np.searchsorted([*recording.episodes.values()], time_s, side="right") - 1
+            positions_rad["episode"] = np.array([*recording.episodes], dtype=float)[rows]
         out.parent.mkdir(parents=True, exist_ok=True)
         write_csv(out, time_s, positions_rad)
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}") from error
+    for note in recording.notes:
+        print(f"- {note}")
     print(f"Wrote {len(time_s)} rows to {out}")
     return 0

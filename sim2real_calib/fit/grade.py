@@ -10,7 +10,7 @@ from sim2real_calib.arrays import Bools, Floats
 from sim2real_calib.errors import InputError
 from sim2real_calib.fit.information import Forecast, Rehearsal, space_about
 from sim2real_calib.fit.windows import LEAD_IN_S, Window, most_informative
-from sim2real_calib.logs.motion import Motion, arm_motion
+from sim2real_calib.logs.motion import Motion, arm_motion, split_episodes
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.model.parameters import Space, Values
 from sim2real_calib.model.priors import FULL, full_priors
@@ -140,7 +140,7 @@ def grade_recordings(recordings: Sequence[Recording]) -> Grade:
         if fitted := [each for each in recording.segments if each.role in ("fit", "repeat")]:
             motion = motion.between(fitted[0].start_s - LEAD_IN_S, fitted[-1].end_s)
         if len(motion.time_s) and (fitted or not recording.segments):
-            motions.append(motion)
+            motions += split_episodes(recording, motion)
     described = max(recordings, key=lambda recording: bool(recording.registers))
     return grade(
         motions, Space(full_priors(described.registers, described.supply_v).values()).medians

@@ -7,7 +7,12 @@ from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
 from sim2real_calib.fit.alignment import Alignment
-from sim2real_calib.fit.frame import conventional_offsets_rad, unseen_reach_rad
+from sim2real_calib.fit.frame import (
+    conventional_offsets_rad,
+    known_half_ranges_rad,
+    unseen_reach_rad,
+)
+from sim2real_calib.fit.frame_rate import widen
 from sim2real_calib.logs.motion import Motion
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.model.assumptions import Assumptions, assume
@@ -35,20 +40,25 @@ class Knowledge:
 
 def gather(
     base: BaseModel,
-    described: Recording,
+    logs: Sequence[Recording],
     motions: Sequence[Motion],
     alignment: Alignment | None,
     assumptions: Assumptions,
 ) -> Knowledge:
-    """Take the servos' settings from the ``described`` log, if it has any."""
+    """Take the servos' settings from the last of the fitted ``logs`` that has any."""
+    described = next((log for log in reversed(logs) if log.registers), logs[-1])
+    half_ranges_rad = known_half_ranges_rad(logs)
     registers = described.registers
     priors = full_priors(registers, described.supply_v)
-    offsets_rad = conventional_offsets_rad(motions, registers)
+    if all(log.nominal_fps for log in logs):
+        priors = widen(priors)
+    offsets_rad = conventional_offsets_rad(motions, half_ranges_rad)
     if alignment:
         _check_current(alignment, described)
         offsets_rad = alignment.offsets_rad
     priors["offset"] = replace(priors["offset"], median=offsets_rad)
-    return Knowledge(base, assume(priors, assumptions), unseen_reach_rad(registers), alignment)
+    reach_rad = unseen_reach_rad(half_ranges_rad)
+    return Knowledge(base, assume(priors, assumptions), reach_rad, alignment)
 
 
 def _check_current(alignment: Alignment, log: Recording) -> None:

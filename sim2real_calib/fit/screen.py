@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK
 from sim2real_calib.arrays import Bools, Floats
 from sim2real_calib.errors import InputError
+from sim2real_calib.fit.teleoperation import set_aside
 from sim2real_calib.logs.motion import Motion, arm_motion
 from sim2real_calib.logs.recording import Recording
 
@@ -25,6 +26,7 @@ _LAGS_S = (0.0, 0.1, 0.2, 0.4)
 _MOST_ASTRAY = 2
 _GLITCH_RAD = 0.15
 _FASTEST_RAD_S = 8.0
+_SEAM_RAD = 5.5
 
 
 def screen(recordings: Sequence[Recording], fitted: int) -> tuple[list[Recording], list[Motion]]:
@@ -35,7 +37,8 @@ def screen(recordings: Sequence[Recording], fitted: int) -> tuple[list[Recording
     _check_settings(recordings)
     cleared = [_clear(recording) for recording in recordings]
     motions = [motion for _, motion in cleared]
-    _check_overlap(recordings, motions)
+    if len(recordings) > 1:
+        _check_overlap(recordings, motions)
     if not any((_moves(m) & (np.ptp(m.commands, axis=0) > 0)).any() for m in motions[:fitted]):
         raise InputError("nothing can be fitted: no joint is commanded to move and does")
     return [recording for recording, _ in cleared], motions
@@ -53,6 +56,14 @@ def _clear(recording: Recording) -> tuple[Recording, Motion]:
             "it does not show how the arm answers a command"
         )
 
+    # Past the seam, a goal means another angle to the servo than the same reading does.
+    leaps = np.abs(np.diff(readings, axis=0)) > _SEAM_RAD
+    if (wraps := leaps[np.diff(motion.time_s) < max(_LAGS_S)].any(axis=0)).any():
+        names = ", ".join(np.array(JOINTS)[wraps])
+        notes.append(f"Not fitted, because it crosses the encoder's seam at 4095/0: {names}.")
+        unwrapped = replace(motion, readings=np.where(wraps, np.unwrap(readings, axis=0), readings))
+        motion = _carry(motion, wraps, unwrapped)
+
     driven = (np.ptp(motion.commands, axis=0) > _DRIVEN_RAD) & ~np.isnan(motion.readings).all(0)
     astray = driven & ~(moves & (_correlations(motion, readings) > _FOLLOWING))
     names = ", ".join(np.array(JOINTS)[astray])
@@ -63,12 +74,14 @@ def _clear(recording: Recording) -> tuple[Recording, Motion]:
         )
     if astray.any():
         notes.append(f"Not fitted, because the position does not follow the command: {names}.")
-        # The joint is carried along its measured path, for the sake of the others' loads.
-        commands = np.where(astray, motion.readings_at(motion.command_time_s), motion.commands)
-        motion = replace(
-            motion, commands=commands, readings=np.where(astray, np.nan, motion.readings)
-        )
-    return replace(recording, notes=tuple(notes)), motion
+        motion = _carry(motion, astray, motion)
+    return set_aside(replace(recording, notes=tuple(notes)), motion), motion
+
+
+def _carry(motion: Motion, joints: Bools, measured: Motion) -> Motion:
+    """Fit nothing of these joints, but move them as measured for the sake of the others' loads."""
+    commands = np.where(joints, measured.readings_at(motion.command_time_s), motion.commands)
+    return replace(motion, commands=commands, readings=np.where(joints, np.nan, motion.readings))
 
 
 def _moves(motion: Motion) -> Bools:
@@ -79,7 +92,10 @@ def _moves(motion: Motion) -> Bools:
 def _glitches(motion: Motion) -> Bools:
     """Find up to three readings in a row that leap away from their neighbours and back."""
     padded = np.pad(motion.readings_at(motion.time_s), ((3, 3), (0, 0)), mode="reflect")
-    medians = np.partition(sliding_window_view(padded, 7, axis=0), 3)[..., 3]
+    # Joint by joint, and copied, so that hours of readings are never held seven times over.
+    medians = np.column_stack(
+        [np.partition(sliding_window_view(column, 7), 3)[:, 3].copy() for column in padded.T]
+    )
     reach_rad = _GLITCH_RAD + 2 * _FASTEST_RAD_S * np.gradient(motion.time_s)
     return np.asarray(np.abs(motion.readings - medians) > reach_rad[:, None])
 
@@ -117,13 +133,13 @@ def _check_settings(recordings: Sequence[Recording]) -> None:
 
 def _check_overlap(recordings: Sequence[Recording], motions: Sequence[Motion]) -> None:
     """Refuse motion that is given twice, which could be both fitted and scored."""
-    owners: dict[bytes, str] = {}
+    owners: dict[int, str] = {}
     for recording, motion in zip(recordings, motions, strict=True):
         # Twenty changing readings in a row, with their stamps, do not recur by chance.
         rows = np.column_stack([motion.time_s, np.nan_to_num(motion.readings)])
         steps = np.abs(np.diff(rows[:, 1:], axis=0)).sum(axis=1)
         starts = np.flatnonzero((steps > 0) & (np.round(rows[:-1, 1:].sum(axis=1) * 1e4) % 8 == 0))
-        keys = {rows[start : start + 20].tobytes() for start in starts[starts + 20 < len(rows)]}
+        keys = {hash(rows[row : row + 20].tobytes()) for row in starts[starts + 20 < len(rows)]}
         if len(shared := keys & owners.keys()) > max(len(keys) / 2, 2):
             raise InputError(
                 f"{recording.name} repeats the readings of {owners[shared.pop()]}. "

@@ -33,7 +33,10 @@ def store_motion(path: Path, recordings: Sequence[Recording], windows: Sequence[
                     [channel.time_s[kept], channel.values[kept]]
                 )
             spans = [(window.start_s, window.end_s) for window in own]
-            described = {key: getattr(recording, key) for key in ("name", "registers", "supply_v")}
+            described = {
+                key: getattr(recording, key)
+                for key in ("name", "registers", "supply_v", "nominal_fps", "half_ranges_rad")
+            }
             logs.append(described | {"spans_s": spans})
     np.savez_compressed(path, logs=json.dumps(logs), **arrays)
 
@@ -54,6 +57,8 @@ def load_motion(folder: Path) -> list[Recording]:
                 ),
                 registers=log["registers"],
                 supply_v=log["supply_v"],
+                nominal_fps=log.get("nominal_fps"),
+                half_ranges_rad=log.get("half_ranges_rad", {}),
             )
             for index, log in enumerate(json.loads(str(arrays["logs"])))
         ]

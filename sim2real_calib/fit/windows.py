@@ -1,6 +1,8 @@
 """Cuts recordings into stretches that can be replayed independently, and sets some aside."""
 
 import math
+from bisect import bisect
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -10,7 +12,7 @@ import numpy as np
 
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
-from sim2real_calib.logs.motion import Motion
+from sim2real_calib.logs.motion import Motion, split_episodes
 from sim2real_calib.logs.recording import Recording
 
 type Span = tuple[float, float]
@@ -22,6 +24,7 @@ MAX_FIT_S = 1200.0
 _MAX_HELD_OUT_S = 200.0
 _WINDOW_S = (1.5, 10.0)
 _HELD_OUT_EVERY = 7
+_LEAST_EPISODES = 3
 _MIN_FIT_S = 2.0
 _GAP_S = 0.1
 _GAP_PERIODS = 3.5
@@ -85,7 +88,8 @@ class Window:
 
 def gaps(motion: Motion) -> list[Span]:
     """Return the spans in which samples were dropped."""
-    intervals_s = np.diff(motion.time_s)
+    if not len(intervals_s := np.diff(motion.time_s)):
+        return []
     limit_s = max(_GAP_S, _GAP_PERIODS * float(np.median(intervals_s)))
     return [tuple(motion.time_s[i : i + 2]) for i in np.flatnonzero(intervals_s > limit_s)]
 
@@ -95,7 +99,8 @@ def dropped_samples(recordings: Sequence[Recording], motions: Sequence[Motion]) 
     return [
         Exclusion(log, start_s, end_s, "dropped samples")
         for log, (recording, motion) in enumerate(zip(recordings, motions, strict=True))
-        for start_s, end_s in gaps(motion)
+        for part in split_episodes(recording, motion)
+        for start_s, end_s in gaps(part)
         if any(first_s < start_s and end_s < last_s for (first_s, last_s), _ in _spans(recording))
     ]
 
@@ -103,22 +108,24 @@ def dropped_samples(recordings: Sequence[Recording], motions: Sequence[Motion]) 
 def cut(recordings: Sequence[Recording], motions: Sequence[Motion], fitted: int) -> list[Window]:
     """Return the windows of all logs. Those from index ``fitted`` on are only for scoring.
 
-    Where neither that nor a plan holds any motion out, every seventh window is.
+    Where neither that nor a plan holds any motion out, every seventh episode or window is.
     """
     total_s = sum(motion.duration_s for motion in motions[:fitted])
     length_s = float(np.clip(total_s / (2 * _HELD_OUT_EVERY), *_WINDOW_S))
     windows = [
         window
         for log, (recording, motion) in enumerate(zip(recordings, motions, strict=True))
-        for span, held_out in _spans(recording)
+        for span, held_out in _unbroken_spans(recording, motion)
         for window in _cut_span(log, motion, span, held_out or log >= fitted, length_s)
     ]
     for log in range(fitted, len(recordings)):
         if not any(window.log == log for window in windows):
             raise InputError(f"{recordings[log].name} is too short to score a model on")
     if windows and not any(window.held_out for window in windows):
-        for index in range(min(_HELD_OUT_EVERY, len(windows)) // 2, len(windows), _HELD_OUT_EVERY):
-            windows[index] = replace(windows[index], held_out=True)
+        groups = _groups(recordings, windows)
+        for group in groups[min(_HELD_OUT_EVERY, len(groups)) // 2 :: _HELD_OUT_EVERY]:
+            for index in group:
+                windows[index] = replace(windows[index], held_out=True)
     if (usable_s := duration_s([w for w in windows if not w.held_out])) < _MIN_FIT_S:
         raise InputError(
             f"the logs leave {usable_s:.1f} s of unbroken motion to fit, and {_MIN_FIT_S:.0f} s "
@@ -178,15 +185,32 @@ def _spans(recording: Recording) -> list[tuple[Span, bool]]:
     return spans
 
 
+def _unbroken_spans(recording: Recording, motion: Motion) -> Iterator[tuple[Span, bool]]:
+    """Cut the spans at gaps, after each of which a replay needs its lead-in."""
+    edges_s = np.concatenate([motion.time_s[:1], *gaps(motion), motion.time_s[-1:]])
+    firsts_s, lasts_s = edges_s[::2] + LEAD_IN_S, edges_s[1::2] + 1e-6
+    for (start_s, end_s), held_out in _spans(recording):
+        for run in np.flatnonzero((firsts_s < end_s) & (start_s < lasts_s)):
+            yield (max(start_s, firsts_s[run]), min(end_s, lasts_s[run])), held_out
+
+
 def _cut_span(
     log: int, motion: Motion, span: Span, held_out: bool, length_s: float
 ) -> Iterator[Window]:
-    edges_s = np.concatenate([motion.time_s[:1], *gaps(motion), motion.time_s[-1:]])
-    for first_s, last_s in edges_s.reshape(-1, 2):
-        start_s, end_s = max(span[0], first_s + LEAD_IN_S), min(span[1], last_s + 1e-6)
-        if end_s - start_s >= _WINDOW_S[0] / 3:
-            count = math.ceil((end_s - start_s) / length_s)
-            for begin_s, stop_s in pairwise(np.linspace(start_s, end_s, count + 1).tolist()):
-                yield Window(
-                    log, motion.between(begin_s - LEAD_IN_S - 1e-6, stop_s), begin_s, held_out
-                )
+    start_s, end_s = span
+    if end_s - start_s >= _WINDOW_S[0] / 3:
+        count = math.ceil((end_s - start_s) / length_s)
+        for begin_s, stop_s in pairwise(np.linspace(start_s, end_s, count + 1).tolist()):
+            yield Window(log, motion.between(begin_s - LEAD_IN_S - 1e-6, stop_s), begin_s, held_out)
+
+
+def _groups(recordings: Sequence[Recording], windows: Sequence[Window]) -> list[list[int]]:
+    """Return the indices of the windows that are held out together: an episode's, or just one."""
+    starts_s = [list(recording.episodes.values()) for recording in recordings]
+    groups = defaultdict(list)
+    for index, window in enumerate(windows):
+        own_s = starts_s[window.log]
+        groups[window.log, bisect(own_s, window.start_s) if own_s else index].append(index)
+    if len(groups) < _LEAST_EPISODES:
+        return [[index] for index in range(len(windows))]
+    return list(groups.values())

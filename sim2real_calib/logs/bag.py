@@ -1,4 +1,4 @@
-"""Turns one of our bags into a Recording."""
+"""Turns one of our bags into a Recording, and passes any other on."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,7 +11,10 @@ from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats, Ints
 from sim2real_calib.errors import InputError
 from sim2real_calib.logs import topics
-from sim2real_calib.logs.bag_files import read_messages
+from sim2real_calib.logs.bag_files import read_topics
+from sim2real_calib.logs.foreign_bag import read_foreign
+from sim2real_calib.logs.names import is_of_arm
+from sim2real_calib.logs.options import INFER, ReadOptions
 from sim2real_calib.logs.recording import Channel, Recording, Role, Segment
 from sim2real_calib.logs.topics import NS_PER_S, JointSample, Topic
 
@@ -22,14 +25,23 @@ _BEFORE_STOP_S = 1.5
 """An arm meets an obstacle some time before the stop, so this much of the plan is left out."""
 
 
-def read_bag(path: Path) -> Recording:
+def read_bag(path: Path, options: ReadOptions = INFER) -> Recording:
     """Read a bag's folder or its one file, even if it was cut short or lost its metadata.yaml."""
-    by_name, damaged = read_messages(path)
-    if damaged and not by_name:
+    found, damaged = read_topics(path)
+    if damaged and not found:
         raise InputError(f"{damaged[0]} is damaged or empty: no message in it can be read")
     notes = [f"{file.name} is cut short or damaged; it was read up to there." for file in damaged]
+    suffix = f"/{topics.DESCRIPTION.name}"
+    namespaces = [name.removesuffix(suffix) for name in found if name.endswith(suffix)]
+    if not namespaces:
+        return read_foreign(str(path), found, options, notes)
+    chosen = [name for name in namespaces if options.arm and is_of_arm(name, options.arm)]
+    if len(chosen := chosen or namespaces) > 1:
+        raise InputError(f"{path} holds the arms {', '.join(namespaces)}. Choose one with --arm.")
+    names = {topic: f"{chosen[0]}/{topic.name}" for topic in topics.RECORDED}
+    messages = {topic: found[name].messages for topic, name in names.items() if name in found}
     try:
-        return to_recording(str(path), _select_arm(path, by_name), notes)
+        return to_recording(str(path), messages, notes)
     except (SerdeError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} does not follow sim2real_calib's bag format: {error}") from error
 
@@ -68,20 +80,6 @@ def to_recording(name: str, messages: Messages, notes: Sequence[str] = ()) -> Re
         supply_v=_supply_v(messages.get(topics.DIAGNOSTICS, ())),
         notes=(*notes, *description["notes"], *_ending(status), *_gaps(read_s)),
     )
-
-
-def _select_arm(path: Path, by_name: Mapping[str, Sequence[bytes]]) -> Messages:
-    """Return the topics that share a namespace with the arm's description."""
-    suffix = f"/{topics.DESCRIPTION.name}"
-    namespaces = [name.removesuffix(suffix) for name in by_name if name.endswith(suffix)]
-    if not namespaces:
-        raise InputError(
-            f"{path} was not recorded by sim2real_calib: it has no {suffix} message. "
-            f"Its topics: {', '.join(sorted(by_name)) or 'none'}."
-        )
-    if len(namespaces) > 1:
-        raise InputError(f"{path} holds {len(namespaces)} arms. Record one bag for each.")
-    return {topic: by_name.get(f"{namespaces[0]}/{topic.name}", ()) for topic in topics.RECORDED}
 
 
 def _stack(messages: Sequence[bytes]) -> tuple[Ints, Floats]:

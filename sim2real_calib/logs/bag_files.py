@@ -3,65 +3,108 @@
 import re
 import sqlite3
 import struct
-from collections import defaultdict
+import tempfile
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from mcap.exceptions import McapError
-from mcap.records import Channel, Message
-from mcap.stream_reader import StreamReader
-from zstandard import ZstdError
+import zstandard
 
 from sim2real_calib.errors import InputError
+from sim2real_calib.logs.joint_messages import JOINT_TYPES
+from sim2real_calib.logs.mcap_file import Message, read_mcap
 
-# ValueError covers a wrong checksum, and struct.error a record that ends early.
-_DAMAGE = (McapError, ValueError, struct.error, ZstdError, sqlite3.DatabaseError)
+MAX_KEPT_BYTES = 2_000_000_000
+SUFFIXES = (".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
+_KEPT_TYPES = {*JOINT_TYPES, "std_msgs/msg/String", "diagnostic_msgs/msg/DiagnosticArray"}
+# lz4 raises RuntimeError, and a record that ends early struct.error.
+_DAMAGE = (ValueError, KeyError, RuntimeError, struct.error, zstandard.ZstdError, sqlite3.Error)
 
 
-def read_messages(path: Path) -> tuple[dict[str, list[bytes]], list[Path]]:
-    """Return the CDR messages by topic, and the files that could be read only in part."""
-    messages: dict[str, list[bytes]] = defaultdict(list)
-    damaged = []
+@dataclass
+class RawTopic:
+    """A topic's count of messages and, if a fit can use its type, their log times and CDR data."""
+
+    type: str
+    count: int = 0
+    log_ns: list[int] = field(default_factory=list)
+    messages: list[bytes] = field(default_factory=list)
+
+
+def read_topics(path: Path) -> tuple[dict[str, RawTopic], list[Path]]:
+    """Return the topics that have messages, and the files that could be read only in part."""
+    found: dict[str, RawTopic] = {}
+    damaged, kept_bytes = [], 0
     for file in _storage_files(path):
         try:
-            for topic, data in _READERS[file.suffix](file):
-                messages[topic].append(data)
+            for name, kind, log_ns, data in _read_file(file):
+                topic = found.get(name) or found.setdefault(name, RawTopic(kind))
+                topic.count += 1
+                if data is not None:
+                    if data.startswith(zstandard.FRAME_HEADER):  # No CDR message starts so.
+                        data = zstandard.decompress(data)
+                    topic.log_ns.append(log_ns)
+                    topic.messages.append(data)
+                    if (kept_bytes := kept_bytes + len(data)) > MAX_KEPT_BYTES:
+                        raise InputError(
+                            f"{path} has over {MAX_KEPT_BYTES / 1e9:g} GB of joint messages. "
+                            "Give some of its files."
+                        )
         except _DAMAGE:
             damaged.append(file)
         except OSError as error:
             raise InputError(f"cannot read {file}: {error.strerror}") from error
-    return dict(messages), damaged
+    return found, damaged
+
+
+def read_messages(path: Path) -> tuple[dict[str, list[bytes]], list[Path]]:
+    """Do as ``read_topics``, for those who want only the data."""
+    found, damaged = read_topics(path)
+    return {name: topic.messages for name, topic in found.items()}, damaged
 
 
 def _storage_files(path: Path) -> list[Path]:
     if not path.exists():
         raise InputError(f"{path} does not exist")
-    candidates = list(path.glob("*")) if path.is_dir() else [path]
-    if files := [file for file in candidates if file.suffix in _READERS]:
-        # rosbag2 numbers the parts of a split bag without padding.
-        return sorted(files, key=lambda file: [int(n) for n in re.findall(r"\d+", file.stem)])
-    if any(file.suffix == ".zstd" for file in candidates):
-        raise InputError(f"{path} is a compressed bag. Unpack its files with zstd -d first.")
-    raise InputError(f"{path} is not a bag: it has no .mcap or .db3 file")
+    candidates = set(path.glob("*")) if path.is_dir() else {path}
+    # A file that was unpacked by hand lies beside its compressed self.
+    files = [
+        file
+        for file in sorted(candidates)
+        if file.name.endswith(SUFFIXES) and file.with_suffix("") not in candidates
+    ]
+    if not files:
+        raise InputError(f"{path} is not a bag: it has no .mcap or .db3 file")
+    # rosbag2 numbers the parts of a split bag without padding.
+    return sorted(files, key=lambda file: [int(n) for n in re.findall(r"\d+", file.name)])
 
 
-def _read_mcap(file: Path) -> Iterator[tuple[str, bytes]]:
-    topics = {}
+def _read_file(file: Path) -> Iterator[Message]:
+    if file.suffix == ".db3":
+        yield from _read_sqlite(file)
+        return
     with file.open("rb") as stream:
-        for record in StreamReader(stream, validate_crcs=True).records:
-            if isinstance(record, Channel):
-                topics[record.id] = record.topic
-            elif isinstance(record, Message):
-                yield topics[record.channel_id], record.data
+        if file.suffix == ".mcap":
+            yield from read_mcap(stream, _KEPT_TYPES)
+        elif file.name.endswith(".mcap.zstd"):
+            yield from read_mcap(zstandard.ZstdDecompressor().stream_reader(stream), _KEPT_TYPES)
+        else:
+            with tempfile.NamedTemporaryFile() as unpacked:
+                zstandard.ZstdDecompressor().copy_stream(stream, unpacked)
+                unpacked.flush()
+                yield from _read_sqlite(Path(unpacked.name))
 
 
-def _read_sqlite(file: Path) -> Iterator[tuple[str, bytes]]:
-    with closing(sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro", uri=True)) as database:
+def _read_sqlite(file: Path) -> Iterator[Message]:
+    # A killed recorder leaves its last messages in a journal. Without one, nothing need be locked.
+    journal = file.with_name(f"{file.name}-wal")
+    mode = "mode=ro" if journal.exists() and journal.stat().st_size else "immutable=1"
+    with closing(sqlite3.connect(f"{file.resolve().as_uri()}?{mode}", uri=True)) as database:
+        database.execute("PRAGMA writable_schema = ON")  # Opens a file that is cut short.
         yield from database.execute(
-            "SELECT name, data FROM messages JOIN topics ON topic_id = topics.id "
-            "ORDER BY messages.id"
+            "SELECT name, type, timestamp, "
+            f"CASE WHEN type IN ({', '.join('?' * len(_KEPT_TYPES))}) THEN data END "
+            "FROM messages CROSS JOIN topics ON topic_id = topics.id ORDER BY messages.id",
+            tuple(_KEPT_TYPES),
         )
-
-
-_READERS = {".mcap": _read_mcap, ".db3": _read_sqlite}

@@ -13,7 +13,7 @@ from sim2real_calib.logs.recording import Channel, Recording
 
 MAX_BYTES = 500_000_000
 _SUFFIXES = ("_cmd", "_pos")
-_PREDICTED = (b"_pos", b"_low", b"_high")
+_PREDICTED = (b"_pos", b"_low", b"_high", b"episode")
 _BLANKS = ("", "na", "n/a", "#n/a", "null", "none", "-")
 
 
@@ -24,8 +24,6 @@ def read_csv(path: Path) -> Recording:
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
         names, line_numbers, table = _parse(lines)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
     except (InputError, csv.Error) as error:
         raise InputError(f"{path}: {error}") from error
 
@@ -37,11 +35,11 @@ def read_csv(path: Path) -> Recording:
             f"{path}: time runs backwards in line {line_numbers[back[0] + 1]}. "
             "Sort the rows by time, and keep each run in a file of its own."
         )
-    channels = {}
-    for name, values in zip(names, table.T, strict=True):
-        if name != "time" and (taken := ~np.isnan(values)).any():
-            last_of_stamp = np.diff(time_s[taken], append=math.inf) > 0
-            channels[name] = Channel(time_s[taken][last_of_stamp], values[taken][last_of_stamp])
+    channels = {
+        name: Channel.of_samples(time_s, values)
+        for name, values in zip(names, table.T, strict=True)
+        if name != "time" and not np.isnan(values).all()
+    }
     return Recording(str(path), channels)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from sim2real_calib.logs.recording import Channel, Recording
 
 MAX_DURATION_S = 24 * 3600
 _MAX_PERIOD_S = 0.25
-_MAX_ANGLE_RAD = 6.3
+MAX_ANGLE_RAD = 6.3
 
 
 @dataclass(frozen=True)
@@ -97,15 +98,15 @@ def arm_motion(recording: Recording) -> Motion:
         )
     channels = [recording.channels[name] for name in needed]
     for name, channel in zip(needed, channels, strict=True):
-        if (peak := np.abs(channel.values).max()) > _MAX_ANGLE_RAD:
+        if (peak := np.abs(channel.values).max()) > MAX_ANGLE_RAD:
             raise InputError(
-                f"{recording.name}: {name} reaches {peak:.4g}, so it is not in radians. "
-                "Convert degrees, percent or ticks to radians from the middle of the range."
+                f"{recording.name}: {name} reaches {peak:.4g} rad, which no joint can. "
+                "Commands and positions must be in one unit, such as radians."
             )
     command_time_s, time_s = _stamps_s(channels[::2]), _stamps_s(channels[1::2])
     if len(time_s) == 1:  # A replay needs no more than the first position.
         time_s = np.union1d(time_s, command_time_s[command_time_s > time_s[0]])
-    _check_clock(recording.name, time_s)
+    _check_clock(recording, time_s)
     commands = np.zeros((len(command_time_s), len(JOINTS)))
     readings = np.full((len(time_s), len(JOINTS)), np.nan)
     for index, (sent, read) in enumerate(zip(channels[::2], channels[1::2], strict=True)):
@@ -115,11 +116,22 @@ def arm_motion(recording: Recording) -> Motion:
     return Motion(command_time_s, commands, time_s, readings)
 
 
+def split_episodes(recording: Recording, motion: Motion) -> list[Motion]:
+    """Return each episode of a data set, or else the whole motion."""
+    if not recording.episodes:
+        return [motion]
+    parts = (motion.between(*span) for span in pairwise([*recording.episodes.values(), np.inf]))
+    return [part for part in parts if len(part.time_s)]
+
+
 def _stamps_s(channels: Sequence[Channel]) -> Floats:
+    if all(channel.time_s is channels[0].time_s for channel in channels):
+        return channels[0].time_s
     return np.unique(np.concatenate([channel.time_s for channel in channels]))
 
 
-def _check_clock(name: str, time_s: Floats) -> None:
+def _check_clock(recording: Recording, time_s: Floats) -> None:
+    name = recording.name
     if len(time_s) < 2:
         raise InputError(f"{name} has only one time stamp")
     if (period_s := np.median(np.diff(time_s))) > _MAX_PERIOD_S:
@@ -127,5 +139,5 @@ def _check_clock(name: str, time_s: Floats) -> None:
             f"{name} has a reading every {period_s:.4g} s. Time must be in seconds, "
             f"with at least {1 / _MAX_PERIOD_S:.0f} readings a second."
         )
-    if time_s[-1] - time_s[0] > MAX_DURATION_S:
+    if time_s[-1] - time_s[0] > MAX_DURATION_S and not recording.episodes:
         raise InputError(f"{name} spans more than {MAX_DURATION_S // 3600} hours. Split it.")

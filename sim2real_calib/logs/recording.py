@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Self
+
+import numpy as np
 
 from sim2real_calib.arrays import Floats
+from sim2real_calib.errors import InputError
 
 type Role = Literal["transit", "fit", "repeat", "held_out"]
 
@@ -15,6 +18,16 @@ class Channel:
 
     time_s: Floats
     values: Floats
+
+    @classmethod
+    def of_samples(cls, time_s: Floats, values: Floats) -> Self:
+        """Sort samples, drop those that are not numbers, and keep the last of equal stamps."""
+        if not (taken := np.isfinite(values) & np.isfinite(time_s)).any():
+            raise InputError("one of its joints has no values")
+        if taken.all() and (np.diff(time_s) > 0).all():
+            return cls(time_s, values)
+        stamps_s, last = np.unique(time_s[taken][::-1], return_index=True)
+        return cls(stamps_s, values[taken][::-1][last])
 
 
 @dataclass(frozen=True)
@@ -46,6 +59,8 @@ class Recording:
         notes: What a reader of the report should know about this log, such as why it ended early.
         episodes: Where each of a data set's episodes starts, by its number. Gaps lie between them.
         nominal_fps: The frame rate from which the stamps were made up, if they were not measured.
+        units: Those in which the log was written, and how that is known.
+        half_ranges_rad: How far joints travel from their zero, where the log's units show it.
     """
 
     name: str
@@ -56,3 +71,5 @@ class Recording:
     notes: tuple[str, ...] = ()
     episodes: Mapping[int, float] = field(default_factory=dict)
     nominal_fps: float | None = None
+    units: str = "radians"
+    half_ranges_rad: Mapping[str, float] = field(default_factory=dict)

@@ -10,7 +10,7 @@ from mujoco import rollout
 
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
-from sim2real_calib.logs.motion import Motion, arm_motion, interpolate
+from sim2real_calib.logs.motion import Motion, arm_motion, interpolate, split_episodes
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.model.band import half_width_rad
 from sim2real_calib.model.base import BaseModel
@@ -32,7 +32,8 @@ def predict(
     calibration, motion = Calibration.load(folder), arm_motion(recording)
     signs, offsets_rad = calibration.signs, calibration.offsets_rad
     base = BaseModel.load(Path(folder) / MJCF_NAME)
-    angles_rad = replay_full(base.model, calibration, motion.mapped(signs, offsets_rad))
+    episodes = split_episodes(recording, motion.mapped(signs, offsets_rad))
+    angles_rad = np.concatenate([replay_full(base.model, calibration, each) for each in episodes])
     columns = {"pos": (angles_rad := signs * (angles_rad - offsets_rad))}
     if band:
         half_rad = half_width_rad(folder, base, calibration, replace(motion, readings=angles_rad))
