@@ -7,7 +7,19 @@ from importlib import import_module
 
 from sim2real_calib.errors import CalibError
 
-COMMANDS = ("demo", "align", "record", "park", "release", "inspect", "grade", "fit", "replay", "check", "history")
+COMMANDS = (
+    "demo",
+    "align",
+    "record",
+    "park",
+    "release",
+    "inspect",
+    "grade",
+    "fit",
+    "replay", "export",
+    "check",
+    "history",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

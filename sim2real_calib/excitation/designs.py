@@ -158,11 +158,27 @@ def _short(home_rad: Floats, signs: Floats) -> list[Piece]:
     return script.pieces
 
 
-DESIGNS: dict[str, Design] = {"full": _full, "short": _short}
-"""``short`` stays in one pose. It tries out a set-up, but cannot show offsets."""
+def _probe(home_rad: Floats, signs: Floats) -> list[Piece]:
+    script = Script(home_rad, signs, seed=1)
+    # A slipped horn changes the load most where its link stands upright, and a payload least.
+    script.sweep("upright", [POSES_RAD["upright"]])
+    script.add("multisine: upright", script.multisines(4.0))
+    script.go("reaching out", POSES_RAD["reaching out"])
+    script.add("multisine: reaching out", script.multisines(2.5))
+    script.go("home", None)
+    # Steps show delay, and the D term and saturation, which tell the supply from the gain.
+    script.add("steps: all joints", steps_together())
+    return script.pieces
+
+
+DESIGNS: dict[str, Design] = {"full": _full, "short": _short, "probe": _probe}
+"""``short`` stays in one pose. It tries out a set-up, but cannot show offsets.
+
+``probe`` is for ``check``, and too brief to calibrate from.
+"""
 
 
 def find_design(name: str) -> Design:
     if name not in DESIGNS:
-        raise InputError(f"there is no plan '{name}', only {' and '.join(DESIGNS)}")
+        raise InputError(f"there is no plan '{name}', only {', '.join(DESIGNS)}")
     return DESIGNS[name]

@@ -1,0 +1,28 @@
+"""Tell whether an arm has changed. Exit status 0: no, 3: yes, 4: these logs cannot tell."""
+
+import argparse
+from pathlib import Path
+
+from sim2real_calib.cli.log_options import LOG_HELP, add_log_options, log_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="a calibration, or a history")
+    parser.add_argument("logs", nargs="+", type=Path, metavar="LOG", help=LOG_HELP)
+    add_log_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from sim2real_calib.arm.calibration import ArmCalibration
+    from sim2real_calib.fit.baseline import Baseline
+    from sim2real_calib.fit.change import check_arm
+    from sim2real_calib.history import History
+    from sim2real_calib.logs.read import read_log
+
+    baseline = Baseline.load(History(arguments.folder).current or arguments.folder)
+    options = log_options(arguments)
+    path = options.lerobot_calibration if baseline.described else None
+    logs = [read_log(log, options) for log in arguments.logs]
+    check = check_arm(baseline, logs, ArmCalibration.load(path) if path else None)
+    print(check.summary())
+    return check.verdict

@@ -1,0 +1,92 @@
+"""List, add to, compare or roll back one arm's calibrations."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sim2real_calib.cli.log_options import add_log_options, log_options
+from sim2real_calib.errors import InputError
+
+if TYPE_CHECKING:
+    from sim2real_calib.history import History
+    from sim2real_calib.logs.recording import Recording
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("root", type=Path, metavar="HISTORY", help="the arm's folder")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--add", type=Path, metavar="DIR", help="a calibration; it becomes current if it is better")
+    add("--compare", nargs=2, metavar=("OLD", "NEW"), help="two names; one may be 'current'")
+    add("--roll-back", nargs="?", const="", metavar="NAME", help="by default, to the one before")
+    parser.add_argument(
+        "--on",
+        nargs="+",
+        type=Path,
+        default=(),
+        metavar="LOG",
+        help="logs to add or compare on (by default, the held-out part of the new one's bag)",
+    )
+    add_log_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from sim2real_calib.fit.contest import contest
+    from sim2real_calib.history import History
+
+    history = History(arguments.root)
+    if arguments.add:
+        print(history.offer(arguments.add, _held_out(arguments.add, arguments)))
+    elif arguments.compare:
+        old, new = map(history.find, arguments.compare)
+        logs = _held_out(new, arguments)
+        errors = contest(old, new, logs) if logs else "Add --on LOG to compare their errors."
+        moved = list(_moved(old, new))
+        print(f"Values with no overlap between their 95% intervals:{'' if moved else ' none'}")
+        print(*moved, errors, sep="\n")
+    elif arguments.roll_back is not None:
+        print(history.roll_back(arguments.roll_back or None))
+    else:
+        print(*_listing(history), sep="\n")
+    return 0
+
+
+def _held_out(folder: Path, arguments: argparse.Namespace) -> "list[Recording]":
+    from sim2real_calib.logs.read import read_log
+
+    paths = arguments.on or folder.glob("bag")
+    return [read_log(path, log_options(arguments)) for path in paths]
+
+
+def _listing(history: "History") -> Iterator[str]:
+    from sim2real_calib.model.calibration import read_manifest
+
+    if not (folders := history.folders()):
+        raise InputError(f"{history.root} holds no calibration folders. Begin with --add DIR.")
+    latest = {event.name: f"{event.action} {event.time}" for event in history.events()}
+    width = max(len(folder.name) for folder in folders)
+    yield f"  {'Name':{width}}  Own error  Last event"
+    for folder in folders:
+        error_deg = read_manifest(folder)["held_out"]["error_deg"]["full"]["arm"]
+        mark = "*" if folder == history.current else " "
+        yield f"{mark} {folder.name:{width}}  {error_deg:8.2f}°  {latest.get(folder.name, '')}"
+    yield f"* is {history.root / 'current'}"
+
+
+def _moved(old: Path, new: Path) -> Iterator[str]:
+    before, after = _entries(old), _entries(new)
+    for name, then in before.items():
+        if (now := after[name])["low"] > then["high"] or now["high"] < then["low"]:
+            yield f"  {name:28} {then['value']:8.3g} → {now['value']:<8.3g} {now['unit']}"
+
+
+def _entries(folder: Path) -> dict[str, Any]:
+    from sim2real_calib.model.calibration import read_manifest
+
+    manifest = read_manifest(folder)
+    owners = {"": manifest} | {f"{joint}.": each for joint, each in manifest["joints"].items()}
+    return {
+        prefix + name: entry
+        for prefix, owner in owners.items()
+        for name, entry in owner["parameters"].items()
+    }

@@ -1,0 +1,87 @@
+"""Replays two calibrations in MuJoCo, on motion that the challenger was not fitted to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from sim2real_calib.arm.so101 import RAD_PER_TICK
+from sim2real_calib.arrays import Floats
+from sim2real_calib.errors import InputError
+from sim2real_calib.fit.contacts import find_contacts
+from sim2real_calib.fit.screen import screen
+from sim2real_calib.fit.stored import load_motion
+from sim2real_calib.fit.windows import Window, cut, duration_s, most_informative
+from sim2real_calib.logs.recording import Recording
+from sim2real_calib.model.base import BaseModel
+from sim2real_calib.model.calibration import MJCF_NAME, Calibration
+from sim2real_calib.model.replay import replay_full, replay_mjcf
+
+_MAX_S = 200.0
+_BETTER = 0.95
+_NO_WORSE = 1.1
+
+
+@dataclass(frozen=True)
+class Contest:
+    """RMS errors over all joints, each of the present calibration and then of the challenger."""
+
+    duration_s: float
+    full_deg: Floats
+    drop_in_deg: Floats
+
+    @property
+    def won(self) -> bool:
+        """The full model decides, since the drop-in's own error can hide a small change."""
+        better = self.full_deg[1] < _BETTER * self.full_deg[0]
+        return bool(better and self.drop_in_deg[1] < _NO_WORSE * self.drop_in_deg[0])
+
+    def __str__(self) -> str:
+        full, drop_in = (
+            "{:.2f}° to {:.2f}°".format(*each) for each in (self.full_deg, self.drop_in_deg)
+        )
+        return (
+            f"On {self.duration_s:.0f} s of held-out motion, the RMS error goes from {full} "
+            f"(the drop-in's from {drop_in})."
+        )
+
+
+def contest(present: Path, challenger: Path, logs: Sequence[Recording]) -> Contest:
+    """Score on the held-out segments of logs that have any, and on all of the other logs."""
+    windows = most_informative(_held_out(challenger, logs), _MAX_S)
+    errors_rad, free = zip(*(_errors(each, windows) for each in (present, challenger)), strict=True)
+    # What only one of the two takes for a contact is that model's error.
+    counted = np.any(free, axis=0)
+    if not counted.any():
+        raise InputError("the models cannot be compared: no held-out motion is free of contact")
+    rms_deg = np.degrees(np.sqrt(np.mean(np.array(errors_rad)[:, :, counted] ** 2, axis=-1)))
+    return Contest(duration_s(windows), *rms_deg.T)
+
+
+def _held_out(challenger: Path, logs: Sequence[Recording]) -> list[Window]:
+    planned = [log for log in logs if any(each.role == "held_out" for each in log.segments)]
+    others = [log for log in logs if not any(log is each for each in planned)]
+    # Beside the challenger's own motion, a log that it was fitted to is refused as a repeat.
+    own = load_motion(challenger)
+    recordings, motions = screen([*own, *others], len(own))
+    windows = [window for window in cut(recordings, motions, len(own)) if window.log >= len(own)]
+    for log in planned:
+        windows += [window for window in cut(*screen([log], 1), 1) if window.held_out]
+    return [replace(window, log=index) for index, window in enumerate(windows)]
+
+
+def _errors(folder: Path, windows: Sequence[Window]) -> tuple[Floats, Floats]:
+    """Return the errors by model, reading and joint, and which readings are free of contact."""
+    calibration, model = Calibration.load(folder), BaseModel.load(folder / MJCF_NAME).model
+    signs, offsets_rad = calibration.signs, calibration.offsets_rad
+    errors_rad, free = [], []
+    for window in windows:
+        motion = window.motion.mapped(signs, offsets_rad)
+        replays_rad = [replay_full(model, calibration, motion), replay_mjcf(model, motion)]
+        predicted_rad = signs * (np.array(replays_rad) - offsets_rad)
+        stiffness = calibration.values["stiffness"]
+        contacts = list(find_contacts(window, predicted_rad[0], RAD_PER_TICK, stiffness))
+        errors_rad.append(predicted_rad - window.motion.readings)
+        free.append(np.isfinite(window.counted(contacts)))
+    return np.concatenate(errors_rad, axis=1), np.concatenate(free)
