@@ -1,6 +1,7 @@
 """Reads the raw messages of a rosbag2 folder, front to back and without its metadata.yaml."""
 
 import re
+import shutil
 import sqlite3
 import struct
 import tempfile
@@ -16,7 +17,8 @@ from sim2real_calib.logs.joint_messages import JOINT_TYPES
 from sim2real_calib.logs.mcap_file import Message, read_mcap
 
 MAX_KEPT_BYTES = 2_000_000_000
-SUFFIXES = (".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
+_PAGE_BYTES = 4096
+_SUFFIXES = (".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
 _KEPT_TYPES = {*JOINT_TYPES, "std_msgs/msg/String", "diagnostic_msgs/msg/DiagnosticArray"}
 # lz4 raises RuntimeError, and a record that ends early struct.error.
 _DAMAGE = (ValueError, KeyError, RuntimeError, struct.error, zstandard.ZstdError, sqlite3.Error)
@@ -72,7 +74,7 @@ def _storage_files(path: Path) -> list[Path]:
     files = [
         file
         for file in sorted(candidates)
-        if file.name.endswith(SUFFIXES) and file.with_suffix("") not in candidates
+        if file.name.endswith(_SUFFIXES) and file.with_suffix("") not in candidates
     ]
     if not files:
         raise InputError(f"{path} is not a bag: it has no .mcap or .db3 file")
@@ -81,7 +83,7 @@ def _storage_files(path: Path) -> list[Path]:
 
 
 def _read_file(file: Path) -> Iterator[Message]:
-    if file.suffix == ".db3":
+    if file.suffix == ".db3" and not file.stat().st_size % _PAGE_BYTES:
         yield from _read_sqlite(file)
         return
     with file.open("rb") as stream:
@@ -90,10 +92,14 @@ def _read_file(file: Path) -> Iterator[Message]:
         elif file.name.endswith(".mcap.zstd"):
             yield from read_mcap(zstandard.ZstdDecompressor().stream_reader(stream), _KEPT_TYPES)
         else:
-            with tempfile.NamedTemporaryFile() as unpacked:
-                zstandard.ZstdDecompressor().copy_stream(stream, unpacked)
-                unpacked.flush()
-                yield from _read_sqlite(Path(unpacked.name))
+            with tempfile.NamedTemporaryFile() as copy:
+                if file.suffix == ".zstd":
+                    zstandard.ZstdDecompressor().copy_stream(stream, copy)
+                else:
+                    shutil.copyfileobj(stream, copy)
+                # SQLite would fill up part of a page with zeros, which pass for positions.
+                copy.truncate(copy.tell() - copy.tell() % _PAGE_BYTES)
+                yield from _read_sqlite(Path(copy.name))
 
 
 def _read_sqlite(file: Path) -> Iterator[Message]:

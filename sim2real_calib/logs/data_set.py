@@ -20,7 +20,7 @@ from sim2real_calib.logs.options import ReadOptions
 from sim2real_calib.logs.recording import Channel, Recording
 from sim2real_calib.logs.units import to_radians
 
-MAX_FRAMES = 10_000_000
+MAX_FRAMES = 5_000_000
 _FEATURES = {"pos": "observation.state", "cmd": "action"}
 _VERSIONS = ("v2.0", "v2.1", "v3.0")
 _OUR_ROBOTS = re.compile(r"so[-_ ]?(arm)?[-_ ]?10[01]|so_follower|lekiwi|^unknown$|^$")

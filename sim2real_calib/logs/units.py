@@ -195,7 +195,7 @@ def _angular(
     if units == "ticks":
         if values.min() < 0 or values.max() >= TICKS_PER_TURN:
             raise InputError(
-                f"{joint} reads {values.min():.0f}..{values.max():.0f} ticks, outside the encoder's "
+                f"{joint} reads {values.min():.0f}..{values.max():.0f} ticks, outside "
                 f"0..{TICKS_PER_TURN - 1}. Its servo may count turns (Phase bit 4)."
             )
         if entry:
