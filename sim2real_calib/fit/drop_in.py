@@ -29,6 +29,26 @@ def fit_drop_in(
     fitted: Sequence[Window],
 ) -> Values:
     """Return the drop-in's values, from a ``sample`` of the ``fitted`` windows and then all."""
+    start = Estimate.guess(Space(drop_in_priors(full)))
+    values = imitate(bench, full, start, ((sample, 5), (fitted, 3)), _ROBUSTNESS).values
+
+    # The jaw is too light to set a scale for the gripper's torques, so its cap sets it.
+    scale = min(1, stall_torque_nm(full)[-1] / values["torque_limit"][-1])
+    for name, parameter in start.space.parameters.items():
+        if parameter.unit.startswith(("N·m", "kg·m²")):
+            values[name][-1] *= scale
+    return values
+
+
+def imitate(
+    bench: Bench,
+    full: Values,
+    start: Estimate,
+    rounds: Sequence[tuple[Sequence[Window], int]],
+    robustness: float,
+) -> Estimate:
+    """Fit a simpler model than the full one. Each round has its windows and its iterations."""
+    fitted = dict.fromkeys(window for windows, _ in rounds for window in windows)
     # The full model translates logs of another acceleration limit to the published one.
     odd = [window for window in fitted if window.log in bench.accelerations]
     own = bench.problem(odd).predictions(full)
@@ -37,9 +57,8 @@ def fit_drop_in(
     *published, rehearsed_rad = bench.problem([*odd, rehearsal]).predictions(full)
     shifts = {window: new - old for window, new, old in zip(odd, published, own, strict=True)}
 
-    space = Space(drop_in_priors(full))
-    estimate = Estimate.guess(space)
-    for windows, iterations in ((sample, 5), (fitted, 3)):
+    estimate = start
+    for windows, iterations in rounds:
         targets = [
             Target(w.counted(bench.exclusions) + shifts.get(w, 0), w.period_s) for w in windows
         ]
@@ -47,17 +66,10 @@ def fit_drop_in(
         problem = replace(
             bench.problem([*windows, rehearsal]),
             targets=[*targets, Target(rehearsed_rad, weight)],
-            robustness=_ROBUSTNESS,
+            robustness=robustness,
         )
         estimate = refine(problem, estimate, iterations)
-
-    # The jaw is too light to set a scale for the gripper's torques, so its cap sets it.
-    values = estimate.values
-    scale = min(1, stall_torque_nm(full)[-1] / values["torque_limit"][-1])
-    for name, parameter in space.parameters.items():
-        if parameter.unit.startswith(("N·m", "kg·m²")):
-            values[name][-1] *= scale
-    return values
+    return estimate
 
 
 def _rehearsal() -> Window:

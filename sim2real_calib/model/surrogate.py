@@ -27,9 +27,8 @@ _DROP_IN = (
     *("stiffness", "motor_damping", "torque_limit", "torque_rate"),
     *("damping", "drag", "friction", "armature"),
 )
-_LINK = table_dtype(
-    ("delay", "load", "load_change", "speed_change", "next_speed", "motor_gain", *_DROP_IN)
-)
+_STATE = ("load", "load_change", "speed_change", "next_speed", "filtered_goal")
+_LINK = table_dtype(("delay", "motor_gain", "goal_memory", "speed_gain", *_STATE, *_DROP_IN))
 _DROP_IN_LEAD_STEPS = 0.5  # MuJoCo samples a command at the start of a step, not as its mean.
 _VALUE = table_dtype(("value",))
 
@@ -105,6 +104,10 @@ class Candidates:
             for name in _DROP_IN:
                 self.links[name] = packed[name]
             self.links["motor_gain"] = -np.expm1(-STEP_S / packed["motor_lag"])
+            # Only the exports' position actuators have these two.
+            self.links["speed_gain"] = packed.get("speed_gain", 0)
+            if "goal_lag" in packed:
+                self.links["goal_memory"] = np.exp(-STEP_S / packed["goal_lag"])
             for name in ("goal_scale", "goal_bias"):
                 self.servos[name] = packed[name]
         self.links["delay"] = delay
@@ -172,6 +175,7 @@ def _start(full: bool, servos: Table, links: Table, goals_rad: Singles) -> None:
         joint, link = record(servos, j), record(links, j)
         joint.torque = link.load = link.load_change
         servo.receive(joint, goals_rad[0, j])
+        link.filtered_goal = joint.goal
         if full:
             servo.settle(joint, link.load)
 
@@ -205,8 +209,9 @@ def _step_drop_in(servos: Table, links: Table, inertia: Singles, knot: int) -> N
     """Step the drop-in's motors. Their armature dominates, so the coupling can lag by a step."""
     for j in range(_COUNT):
         joint, link = record(servos, j), record(links, j)
-        drive = clip(link.stiffness * (joint.goal - joint.angle), link.torque_limit)
-        drive -= link.motor_damping * joint.speed
+        link.filtered_goal = joint.goal + (link.filtered_goal - joint.goal) * link.goal_memory
+        drive = link.stiffness * (link.filtered_goal - joint.angle) - link.speed_gain * joint.speed
+        drive = clip(drive, link.torque_limit) - link.motor_damping * joint.speed
         joint.torque += clip((drive - joint.torque) * link.motor_gain, link.torque_rate * STEP_S)
         mass = link.armature + inertia[knot, j, j]
         momentum = mass * joint.speed + (clip(joint.torque, link.torque_limit) - link.load) * STEP_S

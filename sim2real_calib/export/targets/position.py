@@ -1,0 +1,124 @@
+"""A plain position actuator, which every simulator has, refitted for a timestep.
+
+    torque = clip(stiffness × (goal − angle) − speed_gain × speed, ±torque_limit)
+
+The goal lags the command through either a first-order filter or a delay of whole steps. The real
+servo lags more in faster motion, because of its acceleration limit. Here only the torque limit can
+imitate that, so it comes out far below the real one, and has a floor.
+"""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import replace
+
+import mujoco
+import numpy as np
+
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arrays import Floats
+from sim2real_calib.export.targets.source import Source
+from sim2real_calib.fit.drop_in import imitate
+from sim2real_calib.fit.full import SAMPLE_S
+from sim2real_calib.fit.optimise import Estimate
+from sim2real_calib.fit.windows import most_informative
+from sim2real_calib.model.loads import Mounting, loads_along
+from sim2real_calib.model.parameters import Parameter, Space, Values
+from sim2real_calib.model.priors import drop_in_priors, stall_torque_nm
+from sim2real_calib.model.surrogate import STEP_S
+
+LIFTED_KG = 0.1
+"""Each joint stays strong enough to lift this at the tool tip, in any pose."""
+
+_ABSENT = {"motor_lag": 1e-5, "motor_damping": 1e-9, "torque_rate": 1e5, "drag": 1e-9}
+_ROBUSTNESS = 1.5
+"""It cannot match the fastest motion, which must not spoil its fit of the rest."""
+_GRIPPER = np.array(JOINTS) == "gripper"
+
+
+def fit_filtered(source: Source, step_s: float) -> Estimate:
+    """Fit the actuator whose goal is filtered, for simulators that have no delay."""
+    priors = _priors(source)
+    priors["goal_lag"] = replace(priors["delay"], name="goal_lag")
+    # A filter's output comes a step late, which the surrogate takes as a delay.
+    priors["delay"] = priors["delay"].fixed((STEP_S + step_s) / 2)
+    return _settle(source, _search(source, priors), {})
+
+
+def fit_delayed(source: Source, step_s: float) -> Values:
+    """Fit the actuator whose goal is delayed. The rest make up for rounding that to steps."""
+    free = _search(source, _priors(source))
+    delay_s = step_s * np.round(free.values["delay"] / step_s)
+    rounded = free.space.parameters["delay"].fixed(delay_s)
+    return _settle(source, free, {"delay": rounded}).values | {"delay": delay_s}
+
+
+def position_spec(source: Source, values: Values, step_s: float) -> mujoco.MjSpec:
+    """Return the drop-in with these actuators in place of its own."""
+    spec = source.bench.base.spec.copy()
+    spec.option.timestep = step_s
+    for index, (name, old) in enumerate(zip(JOINTS, list(spec.actuators), strict=True)):
+        own = {key: float(each[index]) for key, each in values.items() if key != "payload"}
+        joint, stiffness = spec.joint(name), own["stiffness"]
+        joint.damping, joint.armature = (own["damping"], 0, 0), own["armature"]
+        joint.frictionloss = own["friction"]
+        kept = {"name": old.name, "ctrllimited": old.ctrllimited, "ctrlrange": [*old.ctrlrange]}
+        spec.delete(old)
+        actuator = spec.add_actuator(target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT, **kept)
+        actuator.set_to_position(
+            kp=stiffness, kv=own["speed_gain"], timeconst=own.get("goal_lag", 0)
+        )
+        actuator.ctrlspec = 0  # Older versions refuse the attribute that this would write.
+        actuator.gainprm[0] *= own["goal_scale"]
+        actuator.biasprm[0], actuator.gear[0] = stiffness * own["goal_bias"], 1
+        actuator.forcelimited = mujoco.mjtLimited.mjLIMITED_TRUE
+        actuator.forcerange = -own["torque_limit"], own["torque_limit"]
+        if "goal_lag" not in own and (steps := round(own["delay"] / step_s)):
+            actuator.delay, actuator.nsample = own["delay"], steps + 2
+            actuator.interp = 1  # Linear, so that rounding cannot pick the step before.
+    return spec
+
+
+def _priors(source: Source) -> dict[str, Parameter]:
+    full = source.full
+    priors = {parameter.name: parameter for parameter in drop_in_priors(full)}
+    damping = np.add(priors["damping"].median, priors["motor_damping"].median)
+    profile_nm = full["armature"] * full["acceleration"] + priors["friction"].median
+    profiled = (profile_nm < full["torque_limit"] / 2) & ~_GRIPPER
+    # Damping outside the limit sets a top speed, and would spoil an even acceleration.
+    outside = np.where(profiled, 0.1, 0.7)
+    limit_nm = np.where(profiled, profile_nm, full["torque_limit"])
+    limit = replace(priors["torque_limit"], median=limit_nm)
+    return priors | {
+        **{name: replace(priors[name].fixed(x), high=2 * x) for name, x in _ABSENT.items()},
+        "delay": replace(priors["delay"], high=0.6),
+        "damping": replace(priors["damping"], median=outside * damping),
+        "speed_gain": replace(priors["damping"], name="speed_gain", median=(1 - outside) * damping),
+        # The grip must be as strong as the real one, whatever that costs in free motion.
+        "torque_limit": limit.assumed(stall_torque_nm(full)[-1], 0, _GRIPPER),
+    }
+
+
+def _search(source: Source, priors: Mapping[str, Parameter]) -> Estimate:
+    rounds = (most_informative(source.fitted, SAMPLE_S), 8), (source.fitted, 3)
+    start = Estimate.guess(Space(priors.values()))
+    return imitate(source.bench, source.full, start, rounds, _ROBUSTNESS)
+
+
+def _settle(source: Source, found: Estimate, changes: Mapping[str, Parameter]) -> Estimate:
+    """Refit with these changes to the priors, and with no torque limit under its floor."""
+    values, limit = found.values, found.space.parameters["torque_limit"]
+    floors_nm = np.minimum(_lifting_nm(source) + values["friction"], source.full["torque_limit"])
+    for index in np.flatnonzero((values["torque_limit"] < floors_nm) & ~_GRIPPER):
+        limit = limit.assumed(floors_nm[index], 0, np.arange(len(JOINTS)) == index)
+    space = Space({**found.space.parameters, "torque_limit": limit, **changes}.values())
+    start = found.moved(space, values)
+    return imitate(source.bench, source.full, start, [(source.fitted, 4)], _ROBUSTNESS)
+
+
+def _lifting_nm(source: Source) -> Floats:
+    """Return each joint's largest torque from gravity, with ``LIFTED_KG`` at the tool tip."""
+    angles_rad = np.linspace(-1.5, 1.5, 7)
+    poses_rad = np.array([(0, *each, 0, 0) for each in itertools.product(angles_rad, repeat=3)])
+    mounting = Mounting(source.bench.signs, source.full["offset"], LIFTED_KG)
+    loads = loads_along(source.bench.base, mounting, poses_rad, period_s=np.inf)
+    return np.asarray(np.abs(loads.torque_nm).max(axis=0))

@@ -1,0 +1,92 @@
+"""A calibration folder, opened so that another model can be fitted to its motion."""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import mujoco
+import numpy as np
+
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.errors import InputError
+from sim2real_calib.fit.bench import Bench
+from sim2real_calib.fit.replays import Replay
+from sim2real_calib.fit.score import errors_deg
+from sim2real_calib.fit.screen import screen
+from sim2real_calib.fit.stored import MOTION_NAME, load_motion
+from sim2real_calib.fit.windows import Exclusion, Window, cut
+from sim2real_calib.model.base import BaseModel
+from sim2real_calib.model.calibration import MANIFEST_NAME, MJCF_NAME, Calibration, read_manifest
+from sim2real_calib.model.parameters import Values
+from sim2real_calib.model.replay import replay_mjcf
+
+
+@dataclass(frozen=True)
+class Source:
+    """What an export starts from. All but ``calibration`` is in the model's frame.
+
+    Attributes:
+        folder: The calibration's.
+        calibration: As published.
+        bench: Its base is the drop-in, which already carries the payload.
+        full: The full model's values on that base, so without the payload.
+        fitted: The windows to fit.
+        held_out: Those to score on: of logs with the published acceleration limit, if any.
+    """
+
+    folder: Path
+    calibration: Calibration
+    bench: Bench
+    full: Values
+    fitted: Sequence[Window]
+    held_out: Sequence[Window]
+
+    @classmethod
+    def load(cls, folder: Path, pool: Executor) -> Self:
+        calibration, stored = Calibration.load(folder), load_motion(folder)
+        bench = Bench(BaseModel.load(folder / MJCF_NAME), pool, np.ones(len(JOINTS)))
+        try:
+            entries = iter(read_manifest(folder)["logs"])
+            logs = [next(e for e in entries if e["name"] == each.name) for each in stored]
+            limits = enumerate(log["other_acceleration_rad_s2"] for log in logs)
+            bench.accelerations = {index: limit for index, limit in limits if limit}
+            bench.exclusions = [
+                Exclusion(index, each["start_s"], each["end_s"], each["kind"], each["joint"])
+                for index, log in enumerate(logs)
+                for each in log["left_out"]
+            ]
+        except (KeyError, TypeError, StopIteration) as error:
+            raise InputError(
+                f"{folder / MANIFEST_NAME} does not describe the logs in {MOTION_NAME}"
+            ) from error
+        windows = [
+            replace(each, motion=each.motion.mapped(calibration.signs, calibration.offsets_rad))
+            for each in cut(*screen(stored, len(stored)), len(stored))
+        ]
+        full = calibration.values | {
+            "offset": np.zeros(len(JOINTS)),
+            "payload": np.zeros(1),
+            "goal_bias": calibration.goal_bias_rad,
+        }
+        bench.linearise(windows, full)
+        read = [w for w in windows if np.isfinite(w.counted(bench.exclusions)[:, :-1]).any()]
+        if not (held_out := [window for window in read if window.held_out]):
+            raise InputError(f"{folder} holds too little motion in free space to score an export")
+        usual = [window for window in held_out if window.log not in bench.accelerations]
+        fitted = [window for window in read if not window.held_out]
+        return cls(folder, calibration, bench, full, fitted, usual or held_out)
+
+    def replays(self, model: mujoco.MjModel) -> list[Replay]:
+        """Replay the held-out motion in MuJoCo. This switches the model's contacts off."""
+        model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
+
+        def replay(window: Window) -> Replay:
+            predicted_rad = {"model": replay_mjcf(model, window.motion)}
+            return Replay(window, window.counted(self.bench.exclusions), predicted_rad)
+
+        return list(self.bench.pool.map(replay, self.held_out))
+
+    def errors_deg(self, model: mujoco.MjModel) -> dict[str, float]:
+        return errors_deg(self.replays(model), "model")
