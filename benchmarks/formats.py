@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
+import pyarrow as pa  # type: ignore[import-untyped]
 from mcap.writer import CompressionType, Writer
 from pyarrow import parquet
 from rosbags import rosbag2
@@ -31,6 +31,7 @@ ARM = ArmCalibration(
         for number, half in enumerate((1260, 1180, 1105, 1160, 1930, 740), 1)
     )
 )
+_FEATURE_NAMES = tuple(f"{joint}.pos" for joint in JOINTS)
 _NONE = np.empty(0)
 
 
@@ -81,7 +82,7 @@ def write_data_set(
     folder: Path,
     episodes: Sequence[Motion],
     version: str = "v3.0",
-    names: Sequence[str] = tuple(f"{joint}.pos" for joint in JOINTS),
+    names: Sequence[str] = _FEATURE_NAMES,
     **info: object,
 ) -> Path:
     (folder / "meta").mkdir(parents=True)

@@ -68,8 +68,10 @@ def published(work: Path) -> Iterator[str]:
 
 def same(work: Path) -> Iterator[str]:
     first = None
-    for name, log in formats.every_format(work, _motion(2)).items():
-        calibrate([log], work / name)
+    logs = formats.every_format(work, _motion(2))
+    reseeded = "CSV, radians, another seed"
+    for name, log in {**logs, reseeded: logs["CSV, radians"]}.items():
+        calibrate([log], work / name, seed=int(name == reseeded))
         joints = read_manifest(work / name)["joints"]
         entries = [joints[joint]["parameters"][key] for joint in JOINTS for key in _COMPARED]
         first = first or entries
@@ -83,11 +85,11 @@ def same(work: Path) -> Iterator[str]:
 def large_bags(work: Path) -> Iterator[str]:
     motion, pixels = _motion(1), np.random.default_rng(0).integers(0, 256, 640 * 480 * 3, np.uint8)
     fields = (formats.header(0), 480, 640, "rgb8", 0, 640 * 3, pixels)
-    _, *image = formats.message(0, "/camera/image_raw", "sensor_msgs/msg/Image", *fields)
+    image = formats.message(0, "/camera/image_raw", "sensor_msgs/msg/Image", *fields)
     stamps_ns = formats.EPOCH_NS + np.linspace(0, motion.duration_s * 1e9, 2200).astype(int)
     for name, write in (("big.mcap", formats.write_mcap), ("big", formats.write_sqlite)):
         with tempfile.TemporaryDirectory(dir=work) as folder:
-            images = ((int(stamp), *image) for stamp in stamps_ns)
+            images = ((int(stamp), *image[1:]) for stamp in stamps_ns)
             bag = write(Path(folder) / name, heapq.merge(formats.driver(motion), images))
             files = [file for file in Path(folder).rglob("*") if file.is_file()]
             for file in files:  # So that it is read from the disk.

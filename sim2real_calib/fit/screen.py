@@ -46,6 +46,8 @@ def screen(recordings: Sequence[Recording], fitted: int) -> tuple[list[Recording
 
 def _clear(recording: Recording) -> tuple[Recording, Motion]:
     motion, notes = arm_motion(recording), list(recording.notes)
+    if len(own := recording.channels.keys() & {"gripper_cmd", "gripper_pos"}) == 1:
+        notes.append(f"The gripper is not fitted, because the log has only {own.pop()}.")
     if (glitches := _glitches(motion)).any():
         motion = replace(motion, readings=np.where(glitches, np.nan, motion.readings))
         notes.append(f"Readings that no servo could have reached were dropped: {glitches.sum()}.")

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
-from pyarrow.parquet import ParquetFile
+import pyarrow as pa  # type: ignore[import-untyped]
+from pyarrow.parquet import ParquetFile  # type: ignore[import-untyped]
 
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats, Ints
@@ -141,7 +141,7 @@ def _read_tables(
 
 def _columns(file: ParquetFile, info: Info, wanted: list[range]) -> list[Any]:
     table = file.read(["episode_index", "frame_index", *_FEATURES.values()], use_threads=False)
-    columns = [np.asarray(table[key]).ravel() for key in ("episode_index", "frame_index")]
+    columns: list[Any] = [np.ravel(table[key]) for key in ("episode_index", "frame_index")]
     for kind, key in _FEATURES.items():
         flat = np.asarray(table[key].combine_chunks().flatten())
         columns.append(flat.reshape(len(table), len(info.names[kind])))

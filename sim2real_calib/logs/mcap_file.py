@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Container, Iterator
 from typing import IO
 
-import lz4.frame
+import lz4.frame  # type: ignore[import-untyped]
 import zstandard
 
 type Message = tuple[str, str, int, bytes | None]

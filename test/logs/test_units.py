@@ -95,6 +95,13 @@ def test_a_joint_that_crosses_the_seam_is_named_and_not_fitted(motion, tmp_path)
     assert np.abs(np.diff(found.commands[:, 4])).max() < 0.1
 
 
+def test_a_gripper_without_commands_is_named(motion, tmp_path):
+    log = write_table(tmp_path / "a.csv", motion)
+    log.write_text(log.read_text().replace("gripper_cmd", "other"))
+    (recording,), _ = screen([read_log(log)], 1)
+    assert recording.notes == ("The gripper is not fitted, because the log has only gripper_pos.",)
+
+
 def test_ticks_beyond_a_turn_are_refused(motion, tmp_path):
     ticks = in_units(motion, "ticks")
     ticks.readings[-1, 0] = 4161
