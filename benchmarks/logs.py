@@ -63,7 +63,8 @@ def published(work: Path) -> Iterator[str]:
             calibrate([log], work / str(number))
             yield f"{log.relative_to(_RECORDINGS)}: {_errors(work / str(number))}"
         except InputError as error:
-            yield f"{log.relative_to(_RECORDINGS)}: refused{str(error).replace(str(log), '')}"
+            cause = str(error).removeprefix(str(log)).lstrip(": ")
+            yield f"{log.relative_to(_RECORDINGS)} is refused: {cause}"
 
 
 def same(work: Path) -> Iterator[str]:

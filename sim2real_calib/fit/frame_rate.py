@@ -15,6 +15,10 @@ _POWERS_OF_TIME = {
     "delay": 4,  # It also takes up the unknown time between a frame's reading and its action.
 }
 _CLEARLY_FASTER = 1.4
+_TOO_FAST = (
+    "Its servos seem to accelerate faster than LeRobot lets them, so the recording may have run "
+    "slower than its stamps say, and the model may be too quick. Give the real rate with --fps."
+)
 
 
 def widen(priors: Mapping[str, Parameter]) -> dict[str, Parameter]:
@@ -31,16 +35,10 @@ def check_rates(
     recordings: Sequence[Recording], usual_rad_s2: float, others_rad_s2: Mapping[int, float]
 ) -> list[Recording]:
     """Note the data sets whose servos seem to accelerate faster than LeRobot lets them."""
-    checked = []
-    for log, recording in enumerate(recordings):
-        excess = others_rad_s2.get(log, usual_rad_s2) / LEROBOT_ACCELERATION_RAD_S2
-        if recording.nominal_fps and excess > _CLEARLY_FASTER:
-            fps = recording.nominal_fps / math.sqrt(excess)
-            cure = f"If it ran at about {fps:.0f} frames a second, give --fps {fps:.0f}."
-            note = (
-                "Its servos seem to accelerate faster than LeRobot lets them, so the recording "
-                f"may have run slower than its stamps say. {cure if excess < 9 else 'See --fps.'}"
-            )
-            recording = replace(recording, notes=(note, *recording.notes))
-        checked.append(recording)
-    return checked
+    most_rad_s2 = _CLEARLY_FASTER * LEROBOT_ACCELERATION_RAD_S2
+    return [
+        replace(recording, notes=(_TOO_FAST, *recording.notes))
+        if recording.nominal_fps and others_rad_s2.get(log, usual_rad_s2) > most_rad_s2
+        else recording
+        for log, recording in enumerate(recordings)
+    ]

@@ -38,11 +38,12 @@ def test_real_data_sets_that_cannot_be_fitted(shared, tmp_path, capsys, name, ca
     assert cause in capsys.readouterr().err
 
 
-def test_a_loop_that_ran_slower_than_its_stamps_is_named(virtual_motion, tmp_path):
-    episode = in_units(on_ticks(virtual_motion, 100 / 22), "degrees")
-    assert run("fit", write_data_set(tmp_path / "a", [episode], fps=30), "--out", tmp_path) == 0
-    note = read_manifest(tmp_path)["logs"][0]["notes"][0]
-    assert float(note.rpartition("--fps ")[2]) == pytest.approx(22, abs=3)
+@pytest.mark.parametrize("fps", [30, 22])
+def test_a_loop_that_ran_slower_than_its_stamps_is_named(virtual_motion, tmp_path, fps):
+    log = write_data_set(tmp_path / "a", [in_units(on_ticks(virtual_motion, 100 / 22), "degrees")])
+    assert run("fit", log, "--fps", fps, "--out", tmp_path) == 0
+    notes = " ".join(read_manifest(tmp_path)["logs"][0]["notes"])
+    assert ("slower than its stamps" in notes) == (fps == 30)
 
 
 def teleoperate(cap_rad):
