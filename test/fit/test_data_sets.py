@@ -38,24 +38,28 @@ def test_real_data_sets_that_cannot_be_fitted(shared, tmp_path, capsys, name, ca
     assert cause in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("fps", [30, 22])
-def test_a_loop_that_ran_slower_than_its_stamps_is_named(virtual_motion, tmp_path, fps):
-    log = write_data_set(tmp_path / "a", [in_units(on_ticks(virtual_motion, 100 / 22), "degrees")])
+@pytest.mark.parametrize("fps", [34, 25])
+def test_a_loop_that_ran_slower_than_its_stamps_is_named(tmp_path, fps):
+    steps = np.random.default_rng(0).uniform(-0.3, 0.3, (40, 6)).repeat(15, axis=0)
+    log = write_data_set(tmp_path / "a", [in_units(on_ticks(teleoperate(steps), 4), "degrees")])
     assert run("fit", log, "--fps", fps, "--out", tmp_path) == 0
     notes = " ".join(read_manifest(tmp_path)["logs"][0]["notes"])
-    assert ("slower than its stamps" in notes) == (fps == 30)
+    assert ("slower than its stamps" in notes) == (fps > 25)
 
 
-def teleoperate(cap_rad):
-    """Step the elbow by 30° each 3 s, in LeRobot's loop at 25 Hz with this max_relative_target."""
+def steps_of_30_degrees():
+    return np.outer(np.arange(400) // 75 % 2, np.radians([30, 0, 30, 0, 0, 0]))
+
+
+def teleoperate(actions, cap_rad=np.inf):
+    """Run LeRobot's loop at 25 Hz, with this max_relative_target."""
     model = BaseModel.load().model
     model.opt.timestep, model.opt.integrator = STEP_S, mujoco.mjtIntegrator.mjINT_EULER
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONSTRAINT
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION
     data = mujoco.MjData(model)
     servos = Servos(model, data, Calibration(np.ones(6), Space(FULL).medians))
-    time_s = np.arange(400) / 25
-    actions, states = np.outer(time_s // 3 % 2, np.radians([30, 0, 30, 0, 0, 0])), []
+    time_s, states = np.arange(len(actions)) / 25, []
     for action in actions:
         states.append(data.qpos.copy())
         data.ctrl = data.qpos + (action - data.qpos).clip(-cap_rad, cap_rad)
@@ -70,14 +74,14 @@ def set_aside(tmp_path, motion):
 
 
 def test_capped_actions_are_left_out(tmp_path):
-    recording = set_aside(tmp_path, teleoperate(np.radians(5)))
+    recording = set_aside(tmp_path, teleoperate(steps_of_30_degrees(), np.radians(5)))
     assert "max_relative_target" in recording.notes[-1]
     assert not any(each.start_s < 3.3 < each.end_s for each in recording.segments)
     assert any(each.start_s < 2 < each.end_s for each in recording.segments)
 
 
 def test_free_steps_are_kept_but_not_what_is_carried(tmp_path):
-    motion = teleoperate(np.inf)
+    motion = teleoperate(steps_of_30_degrees())
     motion.commands[100:200, -1], motion.readings[100:200, -1] = 0.1, 0.4
     recording = set_aside(tmp_path, motion)
     assert "max_relative_target" not in " ".join(recording.notes)
