@@ -1,7 +1,9 @@
 """The six servos as one bus, in encoder ticks."""
 
 import os
+import re
 import struct
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -23,12 +25,14 @@ LEROBOT_ACCELERATION = 254
 
 _MODEL_NUMBER = 777
 _RETRIES = 2
+_QUIET_S = 0.05  # LeRobot's timeout.
+_CORRUPT = re.compile("checksum|parsing|incorrect id|length", re.IGNORECASE)
 
 _BLOCK = struct.Struct("<3H2BxB5x")  # Position, speed, load; voltage, temperature; status.
 
 
 class BusError(CalibError):
-    """A transfer failed. ``silent_joints`` names the servos that then ignored a direct read."""
+    """A transfer failed. ``silent_joints`` names the servos that then failed a direct read."""
 
     def __init__(self, message: str, silent_joints: Sequence[str] = ()) -> None:
         super().__init__(message)
@@ -164,15 +168,13 @@ class LeRobotBus:
 
     def read_feedback(self) -> Feedback:
         with self._transfer("reading the servos"):
-            return Feedback.decode(self._read_blocks(FEEDBACK_ADDRESS, FEEDBACK_SIZE, retries=0))
+            return Feedback.decode(self._read_blocks(SERVO_IDS, FEEDBACK_ADDRESS, FEEDBACK_SIZE))
 
     def read_registers(self) -> dict[str, dict[str, int]]:
-        with self._transfer("reading the registers"):
-            # In two halves, to stay far below the size of any firmware's reply buffer.
-            half = MEMORY_SIZE // 2
-            heads = self._read_blocks(0, half, _RETRIES)
-            tails = self._read_blocks(half, MEMORY_SIZE - half, _RETRIES)
-        return decode_settings([head + tail for head, tail in zip(heads, tails, strict=True)])
+        for _ in range(_RETRIES):
+            with suppress(BusError):
+                return self._read_registers_once()
+        return self._read_registers_once()
 
     def write_goals(self, goal_ticks: Ints) -> None:
         goals = dict(zip(JOINTS, goal_ticks.tolist(), strict=True))
@@ -193,12 +195,31 @@ class LeRobotBus:
             if (model := registers["Model_Number"]) != _MODEL_NUMBER:
                 raise BusError(f"{joint} is no STS3215: its model number is {model}")
 
-    def _read_blocks(self, address: int, size: int, retries: int) -> list[bytes]:
+    def _read_registers_once(self) -> dict[str, dict[str, int]]:
+        with self._transfer("reading the registers"):
+            # In two halves, to stay far below the size of any firmware's reply buffer.
+            half = MEMORY_SIZE // 2
+            heads = self._read_blocks(SERVO_IDS, 0, half)
+            tails = self._read_blocks(SERVO_IDS, half, MEMORY_SIZE - half)
+        return decode_settings([head + tail for head, tail in zip(heads, tails, strict=True)])
+
+    def _read_blocks(self, servo_ids: Sequence[int], address: int, size: int) -> list[bytes]:
         # LeRobot's public calls read one register per transfer, too slow for 200 Hz.
-        replies = self._motors._connected_bus.sync_read_raw_with_error(
-            SERVO_IDS, address, size, retries=retries
-        )
+        replies = self._motors._connected_bus.sync_read_raw_with_error(servo_ids, address, size)
+        if any(len(block) != size for block, _ in replies):
+            raise OSError("a reply has the wrong length")
         return [bytes(block) for block, _ in replies]
+
+    def _probe(self, servo_id: int) -> str | None:
+        """Return why a servo cannot be read. LeRobot's ``ping`` panics on a late, longer reply."""
+        quiet_s = time.monotonic() + _QUIET_S
+        try:
+            self._read_blocks([servo_id], FEEDBACK_ADDRESS, 2)
+        except (OSError, RuntimeError) as error:
+            # Let late replies arrive and be discarded, or each would answer the next request.
+            time.sleep(max(0, quiet_s - time.monotonic()))
+            return str(error)
+        return None
 
     def _write_each(self, name: str, value: int) -> None:
         silent = []
@@ -216,6 +237,13 @@ class LeRobotBus:
             yield
         except (OSError, RuntimeError) as error:
             # One silent servo fails a whole sync read, so ask each in turn.
-            if silent := [joint for joint in JOINTS if self._motors.ping(joint) is None]:
+            servos = zip(JOINTS, SERVO_IDS, strict=True)
+            failed = {joint: why for joint, servo_id in servos if (why := self._probe(servo_id))}
+            if silent := [joint for joint, why in failed.items() if not _CORRUPT.search(why)]:
                 raise BusError.from_silence(action, silent) from error
-            raise BusError(f"{action} failed: {error}") from error
+            what = (
+                f"the replies of {', '.join(failed)} are corrupt" if failed else "replies get lost"
+            )
+            raise BusError(
+                f"{action} failed: {what} ({error}). Check the cables.", list(failed)
+            ) from error

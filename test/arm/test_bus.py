@@ -14,7 +14,7 @@ from sim2real_calib.arm.registers import REGISTERS
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.virtual.port import pseudo_terminal, serve
 from sim2real_calib.arm.virtual.stepped import SteppedBus
-from sim2real_calib.arm.virtual.wire import Wire
+from sim2real_calib.arm.virtual.wire import Wire, packet
 from sim2real_calib.errors import InputError
 
 
@@ -112,6 +112,34 @@ def test_an_arm_without_power_is_told_from_a_loose_cable(arm, port, monkeypatch)
     with pytest.raises(BusError, match="power supply") as caught:
         LeRobotBus(port)
     assert caught.value.silent_joints == JOINTS
+
+
+def test_a_late_reply_that_answers_the_next_request_costs_one_reading(port, monkeypatch):
+    with closing(LeRobotBus(port)) as bus:
+        # The first request fails, and the second gets a reply of the first one's length.
+        wrong = [packet(1, 0, bytes(15)), b"".join(packet(i, 0) for i in range(1, 7))]
+        exchange = Wire.exchange
+        monkeypatch.setattr(Wire, "exchange", lambda *_: wrong.pop() if wrong else exchange(*_))
+        with pytest.raises(BusError):
+            bus.read_feedback()
+        assert bus.read_feedback().position_ticks.all()
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda reply: reply[:-1] + bytes([reply[-1] ^ 1]), lambda reply: packet(3, 0, reply[5:-2])],
+    ids=["checksum", "length"],
+)
+def test_corrupt_replies_are_told_from_silence(port, monkeypatch, spoil):
+    reply = Wire._reply
+
+    def spoilt(wire, servo_id, *rest):
+        return (spoil if servo_id == 3 else bytes)(reply(wire, servo_id, *rest))
+
+    with closing(LeRobotBus(port)) as bus:
+        monkeypatch.setattr(Wire, "_reply", spoilt)
+        with pytest.raises(BusError, match="the replies of elbow_flex are corrupt"):
+            bus.read_feedback()
 
 
 def test_a_missing_port_is_bad_input(tmp_path):
