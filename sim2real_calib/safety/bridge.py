@@ -86,7 +86,7 @@ class Bridge:
         self.run = Run(self.arm, settings.command_timeout_s)
         self._diagnostics = Diagnostics()
         self._failures = 0.0
-        self._driving = False
+        self._driving = self._released = False
         self._status: tuple[Phase, int] | None = None
         self._stopped_ns: int | None = None
         publish(topics.DESCRIPTION, topics.encode_document(self.arm.to_document()), clock())
@@ -114,11 +114,11 @@ class Bridge:
             self._failures = max(0, self._failures - _FORGIVEN_PER_CYCLE)
         except BusError as error:
             state = None
-            self._failures += 1
+            self._failures += 1 + len(error.silent_joints)  # Each was a failed transfer too.
             self._diagnostics.bus_errors += 1
             if self._failures >= _MAX_FAILURES and not self.run.phase.final:
                 self.run.lose_bus(f"The bus is lost: {str(error).rstrip('.')}.")
-        if self.run.phase is Phase.PARKED and self._driving:
+        if self.run.phase is Phase.PARKED and not self._released:
             self._release()
         self.publish_status()
         return state
@@ -146,14 +146,17 @@ class Bridge:
     def _write(self, goal_rad: Floats) -> None:
         if not self._driving:
             self._bus.set_acceleration(LEROBOT_ACCELERATION)
-            self._driving = True
         goal_ticks = self.arm.calibration.to_ticks(goal_rad)
         sent = JointSample(self._clock(), self.arm.calibration.to_rad(goal_ticks))
         self._bus.write_goals(goal_ticks)
         self._publish(topics.SENT_COMMANDS, sent.encode(), sent.stamp_ns)
+        if not self._driving and not all(r["Torque_Enable"] for r in self.arm.registers.values()):
+            # A goal is only reported to turn the torque on. After one, no stale goal is chased.
+            self._bus.set_torque(True)
+        self._driving = True
 
     def _release(self) -> None:
-        self._driving = False
+        self._released = True
         try:
             self._bus.set_torque(False)
         except BusError as error:

@@ -26,6 +26,7 @@ _WEAKEST = 0.8  # Of the usual motor's torque.
 _USUAL_FRICTION_NM = 0.15
 _MOST_FRICTION_NM = 0.4
 _LOAD_FRICTION = 1 / 3
+_ALWAYS_EXPLAINED_NM = 0.5  # At 0.6, one of a real arm's table strikes goes unnoticed.
 _UNDECLARED_KG = np.array([0, 0.1])  # A camera, say.
 
 
@@ -41,7 +42,7 @@ class Loads:
         registers = [arm.registers[joint] for joint in JOINTS]
         self.duty_per_rad = np.array([r["P_Coefficient"] for r in registers]) / 4000 / RAD_PER_TICK
         self.overload_duty = np.array(
-            [min(r["Overload_Torque"] / 100, r["Torque_Limit"] / 1000) for r in registers]
+            [min(r["Overload_Torque"] / 100 or 1, r["Torque_Limit"] / 1000) for r in registers]
         )
         self._signs = arm.signs
         self._stall_nm = _NM_PER_VOLT * arm.supply_v
@@ -72,14 +73,15 @@ class Loads:
     def explained_duty(self, pose_rad: Floats) -> tuple[Floats, Floats]:
         """Return the least and the most drive that slow, free motion can take in this pose.
 
-        The range is lopsided: little drive is ever needed to move the way that gravity pulls.
+        The range is lopsided: little drive is needed to move the way that gravity pulls. It does
+        not count on that help, though, which a spring, a cable or a lighter build takes away.
         """
         held_nm = -np.concatenate([self.gravity_nm(pose_rad, kg) for kg in _UNDECLARED_KG])
         friction_nm = _MOST_FRICTION_NM + _LOAD_FRICTION * np.abs(held_nm)
         stall_nm = _WEAKEST * self._stall_nm
         return (
-            np.minimum((held_nm - friction_nm).min(axis=0), 0) / stall_nm,
-            np.maximum((held_nm + friction_nm).max(axis=0), 0) / stall_nm,
+            np.minimum((held_nm - friction_nm).min(axis=0), -_ALWAYS_EXPLAINED_NM) / stall_nm,
+            np.maximum((held_nm + friction_nm).max(axis=0), _ALWAYS_EXPLAINED_NM) / stall_nm,
         )
 
 

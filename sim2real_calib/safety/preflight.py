@@ -7,10 +7,12 @@ import numpy as np
 
 from sim2real_calib.arm.bus import LEROBOT_ACCELERATION, Feedback
 from sim2real_calib.arm.calibration import ArmCalibration, JointCalibration
+from sim2real_calib.arm.registers import Alarm
 from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK, TICKS_PER_TURN
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import CalibError
 from sim2real_calib.safety.monitor import name_alarms
+from sim2real_calib.safety.tracking import SLOWEST_RAD_S
 
 type Registers = Mapping[str, Mapping[str, int]]
 
@@ -132,10 +134,14 @@ def _joint_problems(
 ) -> Iterator[str]:
     if mode := registers["Operating_Mode"]:
         yield f"{joint} is in mode {mode}, not position mode. Connecting with LeRobot once sets it."
-    if not (
-        registers["P_Coefficient"] and registers["Torque_Limit"] and registers["Overload_Torque"]
-    ):
+    trips = registers["Unloading_Condition"] & Alarm.OVERLOAD and not registers["Overload_Torque"]
+    if trips or not (registers["P_Coefficient"] and registers["Torque_Limit"]):
         yield f"{joint} has a gain or torque limit of 0. Connect with LeRobot, then restart it."
+    if 0 < (speed_rad_s := abs(registers["Goal_Velocity"]) * RAD_PER_TICK) < SLOWEST_RAD_S:
+        yield (
+            f"{joint} was limited to a speed of {speed_rad_s:.2g} rad/s by another program. "
+            "Switch the power off and on."
+        )
     travel_deg = math.degrees((entry.range_max - entry.range_min) * RAD_PER_TICK)
     least_deg, most_deg = _TRAVEL_DEG[joint]
     if not least_deg <= travel_deg <= most_deg:

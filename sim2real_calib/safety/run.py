@@ -7,7 +7,7 @@
 It lives in the bridge, so the arm parks even if its commander is gone. It does no I/O.
 """
 
-from collections.abc import Iterator
+from collections import deque
 from enum import StrEnum, auto
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from sim2real_calib.arm.bus import Feedback
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
-from sim2real_calib.logs.topics import JointSample
+from sim2real_calib.logs.topics import NS_PER_S, JointSample
 from sim2real_calib.safety.commands import BadCommandError, CommandQueue
 from sim2real_calib.safety.description import ArmDescription
 from sim2real_calib.safety.envelope import Envelope
@@ -30,6 +30,7 @@ _HELD_RAD = 0.6  # No servo that still holds its goal is further from it.
 _BRAKING_S = 0.3
 _RELIEF_S = 0.6  # Time to see whether a relieved joint sinks.
 _SETTLE_S = 0.4
+_MAX_STRIDE = 4  # Periods of the way back that one late cycle may cover.
 
 
 class Phase(StrEnum):
@@ -91,7 +92,8 @@ class Run:
         self._may_park = True
         self._recovering = False
         self._relief = Relief(Loads(arm))
-        self._way_back: Iterator[Floats] = iter(())
+        self._way_back: deque[Floats] = deque()
+        self._read_ns = 0
         held_ticks = np.array([arm.registers[joint]["Goal_Position"] for joint in JOINTS])
         powered = np.array([arm.registers[joint]["Torque_Enable"] == 1 for joint in JOINTS])
         self._held_rad = arm.calibration.to_rad(held_ticks)
@@ -170,6 +172,7 @@ class Run:
     def step(self, state: JointSample, feedback: Feedback) -> Floats | None:
         """Return the goal to send after this reading, if any."""
         self._position_rad = state.position_rad
+        elapsed_s, self._read_ns = (state.stamp_ns - self._read_ns) / NS_PER_S, state.stamp_ns
         if self.phase is Phase.READY and (self._commands or self._recovering):
             self._begin_moving()
         if self.phase.idle or self.phase.final:
@@ -181,7 +184,7 @@ class Run:
         elif self.phase is Phase.BRAKING:
             self._await_standstill()
         elif self.phase is Phase.PARKING:
-            self._follow_way_back()
+            self._follow_way_back(elapsed_s)
         return None if self.phase is Phase.PARKED else self._guard.goal_rad
 
     def _begin_moving(self) -> None:
@@ -249,14 +252,18 @@ class Run:
         elif waypoints_rad := self._route.way_back(self._guard.goal_rad, self._recovering):
             path_rad = glide(waypoints_rad, GENTLE_RAD_S, 1 / self._arm.rate_hz)
             settling = round(_SETTLE_S * self._arm.rate_hz)
-            self._way_back = iter(np.pad(path_rad, ((0, settling), (0, 0)), mode="edge"))
+            self._way_back = deque(np.pad(path_rad, ((0, settling), (0, 0)), mode="edge"))
             self.phase = Phase.PARKING
         else:
             self.stop(Stop("The way back to rest may not be clear."))
 
-    def _follow_way_back(self) -> None:
-        if (target_rad := next(self._way_back, None)) is not None:
-            self._advance(target_rad)
+    def _follow_way_back(self, elapsed_s: float) -> None:
+        if self._way_back:
+            # Keeping to the clock, a slow bus still parks before a launcher loses patience.
+            stride = min(round(elapsed_s * self._arm.rate_hz), _MAX_STRIDE, len(self._way_back))
+            for _ in range(stride - 1):
+                self._way_back.popleft()
+            self._advance(self._way_back.popleft())
         elif short := self._away_from_rest(self._position_rad):
             self.stop(Stop(f"{short} did not get back to rest."))
         else:

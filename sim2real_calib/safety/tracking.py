@@ -10,8 +10,10 @@ from sim2real_calib.safety.envelope import Envelope
 DEBOUNCE_S = 0.1
 """Longer than half a swing of the arm's ringing, which is at about 6 Hz."""
 
+SLOWEST_RAD_S = 1.5
+"""Half of what a loaded servo reaches on 5 V."""
+
 _DELAY_S = 0.15
-_SLOWEST_RAD_S = 1.5  # Half of what a loaded servo reaches on 5 V.
 _DEAD_ZONE_RAD = 4 * RAD_PER_TICK
 _STILL_RAD = 3 * RAD_PER_TICK
 _ANSWER_RAD = 0.05
@@ -33,7 +35,7 @@ class JointTracker:
         self._duty_per_rad = duty_per_rad
         self._dead_duty = duty_per_rad * _DEAD_ZONE_RAD
         self._patience = round(DEBOUNCE_S * rate_hz)
-        self._step_rad = _SLOWEST_RAD_S / rate_hz
+        self._step_rad = SLOWEST_RAD_S / rate_hz
         acceleration_rad_s2 = 100 * RAD_PER_TICK * registers["Acceleration"]
         lag_cycles = round(rate_hz * (_DELAY_S + Envelope.max_speed_rad_s / acceleration_rad_s2))
         self._goals_rad = deque([start_rad] * lag_cycles, maxlen=lag_cycles)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from sim2real_calib.arm.so101 import TOOL_TIP_SITE
+from sim2real_calib.arm.so101 import JOINTS, TOOL_TIP_SITE
 from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import REST_MODEL_RAD, HiddenArm
 from sim2real_calib.excitation.session import cycles
@@ -148,6 +148,41 @@ def test_a_joint_that_carries_a_load_is_not_left_to_sink(run):
 
 
 def test_a_few_lost_readings_do_not_end_the_run(run):
-    play(run, {7.0: lambda r: r.bus.arm.silent.add(2), 7.05: lambda r: r.bus.arm.silent.clear()})
+    play(run, {7.0: lambda r: r.bus.arm.silent.add(2), 7.03: lambda r: r.bus.arm.silent.clear()})
     assert not run.bridge.run.causes
     assert run.recording().notes[0].startswith("Gaps in the readings: 1")
+
+
+def test_a_blackout_is_not_sat_out(run):
+    silent = run.bus.arm.silent  # The servos may have restarted, and the arm fallen.
+    play(run, {7.0: lambda _: silent.update(range(6))})
+    assert run.bus.now() < 7.05
+    assert "no servo answers" in run.bridge.run.ending
+
+
+def test_a_slow_bus_parks_in_the_usual_time(run):
+    for _ in run:
+        if run.bus.now() > 7:
+            run.bridge.run.interrupt(False)
+            run.bus.sleep(0.025)
+    assert run.bus.now() < 7 + 8
+    assert_parked(run)
+
+
+def test_servos_that_a_goal_does_not_power_are_turned_on_after_it(run):
+    calls = []
+    run.bus.write_goals = lambda _: calls.append("goals")
+    run.bus.set_torque = calls.append
+    for _ in run:
+        if len(calls) >= 4:
+            break
+    assert calls == ["goals", True, "goals", "goals"]
+
+
+def test_real_friction_is_no_stall_even_without_the_help_of_gravity():
+    sticky = {joint: {"friction_nm": 0.4, "load_friction": 0} for joint in JOINTS}
+    arm = VirtualArm(HiddenArm.from_seed(0).changed(supply_v=12, p_gain=16, joints=sticky))
+    arm.model.opt.gravity = 0
+    run = SimulatedRun(arm, "short")
+    play(run, {})
+    assert not run.bridge.run.causes
