@@ -1,13 +1,16 @@
 """Move a real arm through the plan and record a bag, without ROS."""
 
 import argparse
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sim2real_calib.cli.prompt import add_port_and_yes, wait_for_word
 from sim2real_calib.errors import CalibError
+from sim2real_calib.safety.interrupts import abort_on_interrupts, catch_interrupts
 
 if TYPE_CHECKING:
+    from sim2real_calib.cli.recording_run import RecordingRun
     from sim2real_calib.safety.bridge import BridgeSettings
 
 
@@ -55,8 +58,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from contextlib import closing
+    with catch_interrupts() as interrupts, ExitStack() as resources:
+        with abort_on_interrupts():
+            if not (recording := _prepare(arguments, resources)):
+                return 0
+            print(*recording.briefing, sep="\n", flush=True)
+            wait_for_word(arguments, "Move the arm now?")
+        recording.carry_out(interrupts)
+        result, bag = recording.run, recording.bag
+        if result.causes:
+            receipt = f" {bag.receipt(False)}" if bag.has_motion else ""
+            raise CalibError(result.ending_with_ways_on(arguments.port) + receipt)
+    print(result.ending, bag.receipt(True))
+    prior = f" --prior {arguments.refine}" if arguments.refine else ""
+    print(f"Next: sim2real-calib fit {bag.folder}{prior} --out DIR")
+    return 0
 
+
+def _prepare(arguments: argparse.Namespace, resources: ExitStack) -> "RecordingRun | None":
+    """Check the input, the arm and the plan. A dry run ends with that, and returns None."""
     from sim2real_calib.arm.bus import LeRobotBus
     from sim2real_calib.arm.calibration import ArmCalibration, find_calibration
     from sim2real_calib.cli.recording_run import RecordingRun
@@ -75,20 +95,10 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.dry_run:
         with closing(LeRobotBus(arguments.port)) as bus:
             print(dry_run(bus, calibration, settings, design, arguments.out))
-        return 0
-    with closing(BagWriter(arguments.out)) as bag, closing(LeRobotBus(arguments.port)) as bus:
-        recording = RecordingRun(bus, calibration, settings, design, bag)
-        print(*recording.briefing, sep="\n", flush=True)
-        wait_for_word(arguments, "Move the arm now?")
-        recording.carry_out()
-        result = recording.run
-        if result.causes:
-            receipt = f" {bag.receipt(False)}" if bag.has_motion else ""
-            raise CalibError(result.ending_with_ways_on(arguments.port) + receipt)
-    print(result.ending, bag.receipt(True))
-    prior = f" --prior {arguments.refine}" if arguments.refine else ""
-    print(f"Next: sim2real-calib fit {bag.folder}{prior} --out DIR")
-    return 0
+        return None
+    bag = resources.enter_context(closing(BagWriter(arguments.out)))
+    bus = resources.enter_context(closing(LeRobotBus(arguments.port)))
+    return RecordingRun(bus, calibration, settings, design, bag)
 
 
 def _settings(arguments: argparse.Namespace) -> "BridgeSettings":

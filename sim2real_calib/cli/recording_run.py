@@ -14,7 +14,7 @@ from sim2real_calib.excitation.session import cycles
 from sim2real_calib.logs.bag_writer import BagWriter
 from sim2real_calib.logs.topics import Topic
 from sim2real_calib.safety.bridge import Bridge, BridgeSettings, steady_clock
-from sim2real_calib.safety.interrupts import catch_interrupts
+from sim2real_calib.safety.interrupts import Interrupts
 from sim2real_calib.safety.last_run import remember
 from sim2real_calib.safety.monitor import Stop
 
@@ -23,6 +23,7 @@ class RecordingRun:
     """Checks the arm and the plan when created, and moves only in ``carry_out``.
 
     Attributes:
+        bag: Where it is recorded.
         run: Where the run stands, and why it ended.
         briefing: What the user should read before giving the word.
     """
@@ -35,7 +36,7 @@ class RecordingRun:
         design: Design,
         bag: BagWriter,
     ) -> None:
-        self._bag = bag
+        self.bag = bag
         self._bag_error: CalibError | None = None
         self._clock = steady_clock()
         self._bridge = Bridge(bus, calibration, settings, self._clock, self._store)
@@ -49,7 +50,7 @@ class RecordingRun:
             self._plan.briefing(),
         )
 
-    def carry_out(self) -> None:
+    def carry_out(self, interrupts: Interrupts) -> None:
         """Return when the arm is parked, holding or unmoved."""
         player = Player(self._plan, self._store)
         gc.freeze()  # A full collection of everything imported would take several cycles.
@@ -57,7 +58,7 @@ class RecordingRun:
         bar = Progress(
             BarColumn(20), TextColumn("{task.description}"), refresh_per_second=4, transient=True
         )
-        with catch_interrupts() as interrupts, bar:
+        with bar:
             task = bar.add_task("", total=self._plan.duration_s)
             for phase in cycles(self._bridge, player, self._clock, time.sleep):
                 if interrupts:
@@ -74,6 +75,6 @@ class RecordingRun:
         """Write to the bag, but never let a full disk break into a cycle."""
         if not self._bag_error:
             try:
-                self._bag.write(topic, data, stamp_ns)
+                self.bag.write(topic, data, stamp_ns)
             except CalibError as error:
                 self._bag_error = error

@@ -2,9 +2,11 @@
 
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+
+from sim2real_calib.errors import CalibError
 
 _ECHO_S = 0.5
 """One key press can arrive twice: from the terminal, and passed on by a launcher."""
@@ -39,12 +41,29 @@ class Interrupts:
 def catch_interrupts() -> Iterator[Interrupts]:
     """Only note SIGINT, SIGTERM and SIGHUP, so that no transfer or file is cut in half."""
     interrupts = Interrupts()
+    with _handling(lambda number: interrupts.note(number, time.monotonic())):
+        yield interrupts
+
+
+@contextmanager
+def abort_on_interrupts() -> Iterator[None]:
+    """Before anything moves, end at once with a message, and let files and ports be closed."""
+
+    def abort(_: int) -> None:
+        raise CalibError("The run was interrupted. The arm was not moved.")
+
+    with _handling(abort):
+        yield
+
+
+@contextmanager
+def _handling(handle: Callable[[int], None]) -> Iterator[None]:
     previous = {
-        number: signal.signal(number, lambda number, _: interrupts.note(number, time.monotonic()))
+        number: signal.signal(number, lambda number, _: handle(number))
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     }
     try:
-        yield interrupts
+        yield
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

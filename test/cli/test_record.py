@@ -83,6 +83,15 @@ def test_ctrl_c_parks_and_marks_the_bag(record, tmp_path, monkeypatch, capsys):
     assert "The run stopped early: The run was interrupted." in read_bag(tmp_path / "bag").notes
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_during_the_checks_leaves_nothing(record, tmp_path, monkeypatch, number):
+    monkeypatch.setattr(
+        "sim2real_calib.cli.recording_run.fit_plan", lambda *_: signal.raise_signal(number)
+    )
+    assert record("--yes") == 1
+    assert not (tmp_path / "bag").exists()
+
+
 def test_a_full_disk_parks_and_keeps_what_was_written(record, tmp_path, monkeypatch, capsys):
     def fill_disk():
         no_space = OSError(errno.ENOSPC, "No space left on device")
