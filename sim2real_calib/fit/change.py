@@ -74,12 +74,16 @@ def _compare(
     comparison = Comparison(baseline, windows, pool)
     # A large change looks like contact, so contacts are sought beside the likeliest change.
     choose_limits(baseline, comparison, baseline.values)
-    likeliest = _weigh_all(comparison, baseline.values, suspects)[0]
-    guess = _applied(baseline.values, {likeliest.suspect: likeliest.amount})
+    first, limits = (
+        _weigh_all(comparison, baseline.values, suspects),
+        comparison.bench.accelerations,
+    )
+    guess = first[0].suspect.applied(baseline.values, first[0].amount)
     choose_limits(baseline, comparison, guess)
     contacts = comparison.leave_out_contacts(guess)
+    if contacts or limits != comparison.bench.accelerations:
+        first = _weigh_all(comparison, baseline.values, suspects)
 
-    first = _weigh_all(comparison, baseline.values, suspects)
     amounts = _explain(comparison, baseline.values, suspects, first)
     values = _applied(baseline.values, amounts)
     lags, notes = judge_limits(baseline, comparison, values, logs, motions)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK
-from sim2real_calib.arrays import Floats
+from sim2real_calib.arrays import Bools, Floats
 from sim2real_calib.fit.baseline import Baseline
 from sim2real_calib.fit.bench import Bench
 from sim2real_calib.fit.contacts import find_contacts, merge
@@ -28,6 +28,7 @@ _BLOCK_BINS = 20
 _CORRELATED_BINS = 2.0
 _SYSTEMATIC = 0.2
 """The share of the model's error that may look like one change, however long the logs are."""
+_STUCK_RAD = 0.1
 
 
 @dataclass(frozen=True)
@@ -69,14 +70,22 @@ class Comparison:
         problem, leftover = bench.problem(windows), baseline.leftover
         unknowns_rad = problem.each(baseline.members, lambda _, each: unknown_rad(each))
         self._limit_rad_s2 = float(baseline.limits_rad_s2[0])
-        self._sigmas_rad = []
+        luck_rad = baseline.values["friction"] / baseline.values["stiffness"] / 3
+        one_way = _one_way(windows)
+        self._sigmas_rad, shares = [], []
         for window, predicted_rad, spread_rad in zip(
             windows, problem.predictions(baseline.values), unknowns_rad, strict=True
         ):
             speeds_rad_s = activity_rad_s(window.motion.time_s, predicted_rad)
             left_rad = leftover.at_rest_rad + leftover.per_speed_s * speeds_rad_s
             band_rad = np.hypot(left_rad, spread_rad).clip(min=RAD_PER_TICK / 2)
-            self._sigmas_rad.append(band_rad / _BAND_SIGMAS)
+            # A joint that hardly travels, or only one way, repeats an error that is partly luck.
+            travel_rad = np.ptp(window.motion.readings_at(window.motion.time_s), axis=0)
+            stuck = one_way | (travel_rad < _STUCK_RAD)
+            self._sigmas_rad.append(np.hypot(band_rad / _BAND_SIGMAS, stuck * luck_rad))
+            bins = len(band_rad) // _bin_width(window)
+            shares.append(np.tile(np.where(stuck, 1, _SYSTEMATIC), (bins, 1)))
+        self._systematic = np.concatenate(shares).astype("f")
 
     def errors(self, values: Values) -> list[Prediction]:
         """Return each window's errors by bin, joint and candidate, with NaN where none counts."""
@@ -88,7 +97,7 @@ class Comparison:
 
         def binned(index: int) -> Prediction:
             target, predicted = problem.targets[index], predict[limits[index]](index)
-            width = max(1, round(BIN_S / target.period_s))
+            width = _bin_width(self.windows[index])
             rows = len(predicted) // width * width
             read = ~np.isnan(target.readings[:rows]).reshape(-1, width, len(JOINTS))
             errors = predicted[:rows] - np.nan_to_num(target.readings[:rows, :, None]).astype("f")
@@ -129,7 +138,7 @@ class Comparison:
 
         # An arm that fits worse than it did, even after this change, earns it less trust.
         misfit = np.sqrt(np.sum(left**2, axis=0) / read.sum(axis=0).clip(min=1)).clip(min=1)
-        doubts = _doubt(effects * misfit[:, None]) + 1e-9
+        doubts = _doubt(effects * misfit[:, None].astype("f"), self._systematic) + 1e-9
         # A change acts throughout. What only some stretches support is a bump.
         votes = np.sum(effects[..., best] * left, axis=1)
         dissent = np.linalg.norm(np.add.reduceat(votes, range(0, len(votes), _BLOCK_BINS)))
@@ -148,6 +157,19 @@ class Comparison:
         )
 
 
+def _one_way(windows: Sequence[Window]) -> Bools:
+    """Tell which joints never turn round."""
+    motions = [window.motion.between(window.start_s, np.inf) for window in windows]
+    path_rad = np.concatenate([motion.readings_at(motion.time_s) for motion in motions])
+    falls_rad = np.maximum.accumulate(path_rad) - path_rad
+    rises_rad = path_rad - np.minimum.accumulate(path_rad)
+    return np.asarray(np.minimum(falls_rad.max(axis=0), rises_rad.max(axis=0)) < _STUCK_RAD)
+
+
+def _bin_width(window: Window) -> int:
+    return max(1, round(BIN_S / window.period_s))
+
+
 def _tamed(errors: Prediction) -> Prediction:
     """Leave small errors as they are, and let large ones grow ever less."""
     return np.asarray(np.copysign(_KNEE * np.sqrt(np.log1p(np.square(errors / _KNEE))), errors))
@@ -158,8 +180,8 @@ def _best(errors: Prediction, steps: Floats) -> int:
     return int(np.argmin(np.nansum(_tamed(errors) ** 2, axis=(0, 1)) + np.abs(steps)))
 
 
-def _doubt(effects: Prediction) -> Floats:
+def _doubt(effects: Prediction, shares: Prediction) -> Floats:
     """Return how much of each candidate's effect the model's error alone could seem to support."""
     chance = _CORRELATED_BINS * np.square(effects).sum(axis=(0, 1))
-    systematic = np.square(_SYSTEMATIC * np.abs(effects).sum(axis=0)).sum(axis=0)
+    systematic = np.square(np.einsum("bjc,bj->jc", np.abs(effects), shares)).sum(axis=0)
     return np.asarray(np.sqrt(chance + systematic))
