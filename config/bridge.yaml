@@ -14,3 +14,4 @@
     pan_zero_rad: 0.0         # What pan reads when pointing forwards.
     pan_known: false          # Vouch for pan's sign and pan_zero_rad.
     reversed_joints: ""       # Joints that count against the model, separated by commas.
+    rviz_calibration: ""      # Also publish readings in this model's frame.

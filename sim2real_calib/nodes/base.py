@@ -69,6 +69,10 @@ class RunNode(Node):
             raise InputError(f"the parameter {name} must be a {kind.__name__}, not {value!r}")
         return kind(value)
 
+    def path(self, name: str, doc: str) -> Path | None:
+        """Declare a file or folder that may be left empty."""
+        return Path(given).expanduser() if (given := self.setting(name, "", doc)) else None
+
     def out_folder(self) -> Path:
         """Declare the parameter that the recorder and the calibration have in common."""
         doc = "The calibration folder. The bag is its subfolder `bag`."

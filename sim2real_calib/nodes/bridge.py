@@ -9,7 +9,8 @@ from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.arm.virtual.port import virtual_port
 from sim2real_calib.errors import CalibError, InputError
 from sim2real_calib.logs import topics
-from sim2real_calib.logs.topics import JointSample
+from sim2real_calib.logs.topics import JointSample, Topic
+from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.nodes.base import RunNode, run_node
 from sim2real_calib.safety.bridge import Bridge, BridgeSettings, steady_clock
 from sim2real_calib.safety.last_run import remember
@@ -17,7 +18,8 @@ from sim2real_calib.safety.monitor import Stop
 from sim2real_calib.safety.run import Phase
 from sim2real_calib.safety.workspace import Workspace
 
-_OUTPUTS = tuple(topic for topic in topics.RECORDED if topic != topics.PLAN)
+_MODEL_STATES = Topic("model_joint_states", topics.JOINT_STATE)
+_OUTPUTS = (*(topic for topic in topics.RECORDED if topic != topics.PLAN), _MODEL_STATES)
 
 
 class BridgeNode(RunNode):
@@ -27,6 +29,8 @@ class BridgeNode(RunNode):
         super().__init__("bridge", resources, _OUTPUTS)
         settings = self._settings()
         start = self.setting("start", False, "Let the arm move without a call to `start`.")
+        folder = self.path("rviz_calibration", "Also publish readings in this model's frame.")
+        self._fitted = Calibration.load(folder) if folder else None
         self._port, calibration_path = self._find_arm()
         calibration = ArmCalibration.load(calibration_path)
         bus = resources.enter_context(closing(LeRobotBus(self._port)))
@@ -102,7 +106,9 @@ class BridgeNode(RunNode):
         return port, Path(path).expanduser() if path else find_calibration(arm_id)
 
     def _cycle(self) -> None:
-        self._bridge.cycle()
+        if (state := self._bridge.cycle()) and self._fitted:
+            model_rad = self._fitted.signs * state.position_rad + self._fitted.offsets_rad
+            self.publish(_MODEL_STATES, JointSample(state.stamp_ns, model_rad).encode())
         if self._run.phase is Phase.PARKING and self._run.causes and not self._parking:
             self._parking = True
             self.log.info(f"{self._run.causes[0]} Parking; Ctrl+C now holds the arm where it is.")

@@ -1,83 +1,131 @@
-"""The node that turns a bag into a model."""
+"""The node that turns a bag into a model, and keeps that model true."""
 
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
-from sim2real_calib.errors import CalibError
+from sim2real_calib.errors import CalibError, InputError
 from sim2real_calib.export.folder import check_free
+from sim2real_calib.export.summary import summarise
+from sim2real_calib.fit.baseline import Baseline
+from sim2real_calib.fit.findings import Check, Verdict
 from sim2real_calib.fit.stored import load_motion
+from sim2real_calib.history import CURRENT_NAME, History
 from sim2real_calib.logs import topics
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import MJCF_NAME
 from sim2real_calib.nodes.base import RunNode, run_node
-from sim2real_calib.nodes.fit_process import FitProcess
+from sim2real_calib.nodes.monitor import Monitor
+from sim2real_calib.nodes.worker import Worker
+from sim2real_calib.recalibrate import check_bag, check_model, fit_bag
+from sim2real_calib.watch import Watch
 
 
 class CalibrationNode(RunNode):
-    """Fits when a recording is complete or when asked to, and publishes the result."""
+    """Fits or checks a complete recording, or monitors an arm, and publishes the model in use."""
 
     def __init__(self, resources: ExitStack) -> None:
         super().__init__("calibration", resources, (topics.MJCF, topics.SUMMARY))
+        self._task = self.setting("task", "fit", "fit or check a recording, or monitor an arm.")
         self._out = self.out_folder()
-        model = self.setting("model", "", "Your own MJCF to calibrate, in place of the package's.")
-        self._model = Path(model).expanduser() if model else None
-        earlier = self.setting("refine", "", "An earlier calibration, whose motion is added.")
-        self._prior = Path(earlier).expanduser() if earlier else None
+        self._model = self.path("model", "Your own MJCF to calibrate, in place of the package's.")
+        self._prior = self.path("refine", "An earlier calibration, whose motion is added.")
+        root = self.path("history", "The arm's history, whose `current` is published.")
+        self._history = History(root) if root else None
         self._stay = self.setting("stay", False, "Keep running, to serve the topics and service.")
-        self._bag = self._out / "bag"
-        self._recording = False
-        self._fit: FitProcess | None = None
-        # Bad input should show now, rather than after the arm has done its work.
-        check_free(self._out)
-        BaseModel.load(self._model)
-        if self._prior:
-            load_motion(self._prior)
-        resources.callback(self._end_fit)
-        self.subscribe(topics.RECORDING, self._on_recording)
-        self.offer("calibrate", self._begin_fit)
+        names = (
+            self.setting("state_topic", topics.STATES.name, "The readings to monitor."),
+            self.setting("command_topic", topics.SENT_COMMANDS.name, "The goals that they follow."),
+        )
+        watch = Watch(self.setting("check_every_s", 30.0, "The motion in each of its checks."))
+        refits = self.setting("refit", True, "Refit from that motion if a change lasts.")
+        self._bag, self._recording = self._out / "bag", False
+        self._published: Path | None = None
+        self._check_input()
+        self._worker = Worker()
+        resources.callback(self._worker.close)
+        if self._history and self._task == "monitor":
+            self._stay = True
+            Monitor(self, self._worker, self._history, watch, names, self._model, refits)
+        else:
+            self.subscribe(topics.RECORDING, self._on_recording)
+            self.offer("calibrate", self._begin)
         self.create_timer(0.2, self._poll)
 
     def interrupt(self, insisted: bool) -> None:
-        if self._fit:
-            raise CalibError(f"the fit was interrupted. The recording is kept in {self._bag}.")
+        if self._worker.busy and self._task != "monitor":
+            raise CalibError(
+                f"the {self._task} was interrupted. The recording is kept in {self._bag}."
+            )
         super().interrupt(insisted)
+
+    def _check_input(self) -> None:
+        """Bad input should show now, rather than after the arm has done its work."""
+        if self._task not in ("fit", "check", "monitor"):
+            raise InputError(f"the task must be fit, check or monitor, not '{self._task}'")
+        if self._task != "fit" and not (self._history and self._history.current):
+            raise InputError(
+                f"to {self._task} an arm, give a history with a current calibration. "
+                "`sim2real-calib history HISTORY --add DIR` begins one."
+            )
+        if self._task != "monitor":
+            check_free(self._out)
+        BaseModel.load(self._model)
+        if self._prior:
+            load_motion(self._prior)
+        if self._history and (present := self._history.current):
+            Baseline.load(present)
+            check_model(present, self._model)
 
     def _on_recording(self, data: bytes) -> None:
         recording = topics.decode_document(data)
         self._bag, self._recording = Path(recording["bag"]), recording["state"] == "open"
-        if self._fit or self._recording:
+        if self._worker.busy or self._recording:
             return
         if recording["state"] == "complete":
-            self._begin_fit()
+            self._begin()
         else:
             self.finished |= not self._stay
 
-    def _begin_fit(self) -> str:
-        if self._fit or self._recording:
-            raise CalibError(f"{'a fit' if self._fit else 'the recording'} is still running")
+    def _begin(self) -> str:
+        if self._worker.busy or self._recording:
+            raise CalibError(f"{'the recording' if self._recording else 'a fit'} is still running")
         check_free(self._out)
-        self._fit = FitProcess(self._bag, self._out, self._model, self._prior)
+        if self._history and self._task == "check":
+            present = self._history.find(CURRENT_NAME)
+            self._worker.submit(partial(check_bag, present, self._bag, self._out), self._on_check)
+            return f"Checking {self._bag}."
+        job = partial(fit_bag, self._bag, self._out, self._model, self._prior, self._history)
+        self._worker.submit(job, self._on_fit)
         return f"Fitting {self._bag}. The result will be on {topics.SUMMARY.name}."
+
+    def _on_check(self, check: Check) -> None:
+        if check.verdict is Verdict.CANNOT_TELL:
+            raise CalibError(check.summary())
+        self.log.info(check.summary())
+        # After a change, this node makes way for the one that fits.
+        self.finished |= check.verdict is Verdict.CHANGED or not self._stay
+
+    def _on_fit(self, summary: str) -> None:
+        self.log.info(summary)
+        if not self._history:
+            self._publish_model(self._out)
+        self.finished |= not self._stay
 
     def _poll(self) -> None:
         try:
-            if not (self._fit and (summary := self._fit.poll(self.log.info))):
-                return
+            self._worker.poll(self.log.info)
         except CalibError as error:
-            if not self._stay:
+            if not (self._stay and self._worker.alive):
                 raise
             self.log.error(str(error))
-        else:
-            self.publish(topics.MJCF, topics.encode_text((self._out / MJCF_NAME).read_text()))
-            self.publish(topics.SUMMARY, topics.encode_text(summary))
-            self.log.info(summary)
-        self._end_fit()
-        self.finished |= not self._stay
+        if self._history and (current := self._history.current) and current != self._published:
+            self._publish_model(current)
 
-    def _end_fit(self) -> None:
-        if self._fit:
-            self._fit.close()
-            self._fit = None
+    def _publish_model(self, folder: Path) -> None:
+        self._published = folder
+        self.publish(topics.MJCF, topics.encode_text((folder / MJCF_NAME).read_text()))
+        self.publish(topics.SUMMARY, topics.encode_text(summarise(folder)))
 
 
 def main() -> None:

@@ -1,7 +1,6 @@
 """The node that commands the plan."""
 
 from contextlib import ExitStack
-from pathlib import Path
 
 from std_srvs.srv import Trigger
 
@@ -25,10 +24,10 @@ class ExcitationNode(RunNode):
         self._design = find_design(
             self.setting("plan", "full", "full, or short to try out a set-up.")
         )
-        if earlier := self.setting("refine", "", "A calibration to design the plan for instead."):
+        if earlier := self.path("refine", "A calibration to design the plan for instead."):
             from sim2real_calib.refine import refined_design  # Slow to import.
 
-            self._design = refined_design(Path(earlier).expanduser())
+            self._design = refined_design(earlier)
         self._player: Player | None = None
         self._phase: Phase | None = None
         self._recording = self._asked_to_park = self._prompted = False

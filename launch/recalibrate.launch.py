@@ -1,0 +1,38 @@
+"""Probe an SO-101, and calibrate it again only if it has changed."""
+
+import json
+import time
+from pathlib import Path
+
+from launch_ros.actions import Node
+
+from launch import LaunchContext, LaunchDescription
+from sim2real_calib.nodes import launching
+
+
+def generate_launch_description() -> LaunchDescription:
+    history = launching.argument("history", None, "The folder of this arm's calibrations.")
+    return launching.describe(launching.RUN, [history, *launching.run_arguments()], _nodes)
+
+
+def _nodes(context: LaunchContext) -> list[Node]:
+    if not (given := context.launch_configurations["history"]):
+        raise RuntimeError("history must name a folder")
+    history, stamp = Path(given).expanduser().absolute(), time.strftime("%Y%m%d_%H%M%S")
+    probe = history / "probes" / stamp
+    fit = {"history": str(history), "out": str(history / stamp), "task": "fit", "refine": ""}
+    if not (history / "current").is_symlink():
+        if (history / "calibration.json").exists():
+            raise RuntimeError(
+                f"{history} is one calibration. Begin a history with it: "
+                f"sim2real-calib history HISTORY --add {history}"
+            )
+        return launching.run_nodes(context, fit)
+
+    def fit_if_changed(context: LaunchContext) -> list[Node]:
+        path = probe / "check.json"  # A probe that was parked before it moved leaves none.
+        changed = path.exists() and json.loads(path.read_bytes())["verdict"] == "changed"
+        return launching.run_nodes(context, fit) if changed else []
+
+    check = fit | {"out": str(probe), "task": "check", "plan": "probe"}
+    return launching.run_nodes(context, check, fit_if_changed)
