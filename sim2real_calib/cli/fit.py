@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from sim2real_calib.cli.log_options import LOG_HELP, add_log_options, log_options
+from sim2real_calib.cli.progress import stages
 from sim2real_calib.errors import InputError
 
 
@@ -32,17 +33,18 @@ def run(arguments: argparse.Namespace) -> int:
 
     if arguments.seed < 0:
         raise InputError("--seed must not be negative")
-    calibrate(
-        arguments.logs,
-        arguments.out,
-        validate=arguments.validate,
-        model=arguments.model,
-        prior=arguments.prior,
-        alignment=arguments.alignment,
-        assume=arguments.assume,
-        options=log_options(arguments),
-        seed=arguments.seed,
-        progress=lambda stage: print(f"{stage}…", flush=True),
-    )
+    with stages() as progress:
+        calibrate(
+            arguments.logs,
+            arguments.out,
+            validate=arguments.validate,
+            model=arguments.model,
+            prior=arguments.prior,
+            alignment=arguments.alignment,
+            assume=arguments.assume,
+            options=log_options(arguments),
+            seed=arguments.seed,
+            progress=progress,
+        )
     print(f"\n{summarise(arguments.out)}")
     return 0

@@ -39,7 +39,7 @@ _SETTINGS = (
     *("drive_friction", "load_friction", "breakaway", "breakaway_speed", "backlash"),
     *("gear_stiffness", "gear_damping", "play_damping", "bearing_friction"),
 )
-_STATE = ("target", "target_speed", "smooth_error", "rotor", "rotor_speed", "bearing")
+_STATE = ("target", "target_speed", "smooth_error", "drive", "rotor", "rotor_speed", "bearing")
 _LINK = ("goal", "angle", "speed", "torque")
 SERVO = table_dtype((*_SETTINGS, "filter_gain", "mobility", *_STATE, *_LINK))
 
@@ -95,7 +95,14 @@ def settle(servo: LaneRecord, load_nm: Lanes) -> None:
 @njit(inline="always")
 def step(servo: LaneRecord, step_s: float) -> None:
     """Advance by one step, from ``goal``, ``angle`` and ``speed`` to the ``torque`` on the link."""
-    # The firmware moves its target along a trapezoid that stops at the goal.
+    move_target(servo, step_s)
+    control(servo, step_s)
+    turn_gears(servo, step_s)
+
+
+@njit(inline="always")
+def move_target(servo: LaneRecord, step_s: float) -> None:
+    """Follow the firmware's trapezoid, which stops at the goal."""
     distance = servo.goal - servo.target
     kick = servo.acceleration * step_s
     stoppable = sqrt(0.25 * kick * kick + 2 * servo.acceleration * abs(distance)) - 0.5 * kick
@@ -103,17 +110,23 @@ def step(servo: LaneRecord, step_s: float) -> None:
     servo.target_speed += clip(wanted - servo.target_speed, kick)
     servo.target += servo.target_speed * step_s
 
-    # Its PD loop reads an encoder on the link's side of the gears.
+
+@njit(inline="always")
+def control(servo: LaneRecord, step_s: float) -> None:
+    """Run the PD loop, which reads an encoder on the link's side of the gears."""
     error = servo.target - servo.angle
     error -= clip(error, servo.dead_zone)
     error_rate = (error - servo.smooth_error) * servo.filter_gain
     servo.smooth_error += error_rate * step_s
     demand = error + servo.derivative_time * error_rate
     demand += servo.startup * clip(demand * (1 / _SWITCH_RAD), 1)
-    drive = clip(servo.stiffness * demand, servo.torque_limit)
+    servo.drive = clip(servo.stiffness * demand, servo.torque_limit)
 
-    # The gears are a spring with play.
-    twist = servo.rotor - servo.angle
+
+@njit(inline="always")
+def turn_gears(servo: LaneRecord, step_s: float) -> None:
+    """Drive the rotor, whose gears are a spring with play."""
+    drive, twist = servo.drive, servo.rotor - servo.angle
     twist -= clip(twist, 0.5 * servo.backlash)
     engaged = smaller(abs(twist) * (1 / _SWITCH_RAD), 1)
     slip = servo.rotor_speed - servo.speed

@@ -193,9 +193,14 @@ def _aim_loads(links: Table, changes: Table, loads: Singles, knot: int, steps: i
 
 @njit(inline="always")
 def _step_full(servos: Table, links: Table, mobility: Singles, knot: int) -> None:
+    # Stage by stage, the processor overlaps the joints. One whole step is too long for that.
+    for j in range(_COUNT):
+        servo.move_target(record(servos, j), STEP_S)
+    for j in range(_COUNT):
+        servo.control(record(servos, j), STEP_S)
     for j in range(_COUNT):
         joint = record(servos, j)
-        servo.step(joint, STEP_S)
+        servo.turn_gears(joint, STEP_S)
         joint.torque = (joint.torque - record(links, j).load) * STEP_S
     for j in range(_COUNT):
         speed = record(servos, j).speed
