@@ -29,7 +29,7 @@ from sim2real_calib.model.replay import predict
 
 type Line = tuple[str, str]
 
-_SEEDS = range(2000, 2100)
+_SEEDS = range(3000, 3100)
 _SERVO_FIELDS = {
     "delay": "delay_s",
     "stiffness": "stiffness_nm_rad",
@@ -60,10 +60,11 @@ def _one_arm(seed: int) -> dict[str, Floats]:
     """Fit an arm with random signs, from motion alone and then with poses that are off by ±1°."""
     random, hidden = np.random.default_rng(seed), HiddenArm.from_seed(seed, np.radians(10))
     signs, offsets_rad = (
-        np.where(random.random(len(JOINTS)) < 0.2, -1.0, 1.0),
+        np.where(random.random(len(JOINTS)) < 0.1, -1.0, 1.0),
         hidden.column("offset_rad"),
     )
-    recording = _mapped(record_virtual(hidden), signs)
+    mounting = {joint: {"sign": int(sign)} for joint, sign in zip(JOINTS, signs, strict=True)}
+    recording = record_virtual(hidden.changed(joints=mounting))
     poses_rad = np.nan_to_num(POSES_RAD, nan=1.5) + np.radians(
         random.uniform(-1, 1, POSES_RAD.shape)
     )

@@ -71,7 +71,10 @@ def fit_arm(
     bench.linearise(fitted, estimate.values)
     posterior = Posterior.about(estimate, bench.problem(fitted))
     if alignment:
-        posterior = posterior.observe("offset", alignment.offsets_rad, alignment.sigmas_rad)
+        # Poses measure the geometry itself and motion trusts the link masses, so poses weigh more.
+        posed_rad, sigmas_rad = alignment.offsets_rad, alignment.sigmas_rad
+        mean = posterior.observe("offset", posed_rad, sigmas_rad / 2).mean
+        posterior = replace(posterior.observe("offset", posed_rad, sigmas_rad), mean=mean)
     offsets_rad, offset_interval = settle_offsets(posterior, alignment, known.unseen_reach_rad)
     if not np.allclose(offsets_rad, estimate.values["offset"]):
         priors = posterior.space.parameters
