@@ -44,6 +44,7 @@ class Mixture:
         weights: Each component's.
         means: A row for each component.
         covariances: A matrix for each component.
+        lifting_nm: By joint, the least by which the torque limit exceeds the friction.
     """
 
     names: Sequence[str]
@@ -51,6 +52,7 @@ class Mixture:
     weights: Floats
     means: Floats
     covariances: Floats
+    lifting_nm: Floats
 
     def sample(self, random: np.random.Generator, count: int) -> Values:
         """Return the parameters by name, with a row for each arm."""
@@ -65,7 +67,9 @@ class Mixture:
     def values(self, points: Floats) -> Values:
         low, high = self.bounds.T
         columns, names = low + (high - low) / (1 + np.exp(-points)), np.array(self.names)
-        return {name: columns[..., names == name] for name in dict.fromkeys(self.names)}
+        values = {name: columns[..., names == name] for name in dict.fromkeys(self.names)}
+        least_nm = values["friction"] + self.lifting_nm
+        return values | {"torque_limit": np.maximum(values["torque_limit"], least_nm)}
 
 
 @dataclass(frozen=True)
@@ -94,12 +98,12 @@ class Randomisation:
                 raise ValueError("its format is newer than this version of sim2real_calib")
             variables, components = document["variables"], document["components"]
             mixture = Mixture(
-                [each["parameter"] for each in variables],
-                np.array([each["bounds"] for each in variables], float),
-                *(
-                    np.array([each[key] for each in components], float)
-                    for key in ("weight", "mean", "covariance")
-                ),
+                names=[each["parameter"] for each in variables],
+                bounds=np.array([each["bounds"] for each in variables], float),
+                weights=np.array([each["weight"] for each in components], float),
+                means=np.array([each["mean"] for each in components], float),
+                covariances=np.array([each["covariance"] for each in components], float),
+                lifting_nm=np.array(document["lifting_nm"], float),
             )
             model = scene or mujoco.MjModel.from_xml_path(str(path.with_name("so101.xml")))
             return cls(model, mixture, np.array(document["tip_in_tool_m"], float), prefix)

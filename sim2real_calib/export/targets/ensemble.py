@@ -12,7 +12,7 @@ from scipy.linalg import block_diag
 
 from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK
 from sim2real_calib.arrays import Bools, Floats
-from sim2real_calib.export.targets.position import fit_filtered
+from sim2real_calib.export.targets.position import fit_filtered, lifting_nm
 from sim2real_calib.export.targets.source import Source
 from sim2real_calib.fit.optimise import Estimate, Problem
 from sim2real_calib.fit.posterior import Posterior
@@ -32,7 +32,7 @@ _VARIED = (*_MISSED, "goal_scale", "offset", "payload")
 _PROBES = np.array([0.03 if name == "goal_bias" else 0.15 for name in _MISSED])
 _WIDEST_PROBES = 4.0
 _ROUNDS = 60
-_TAIL = 4.0
+_TAIL = 2.0
 """The residuals' degrees of freedom, as a Student's t."""
 _SCALES = np.array([0.3, 0.7, 1.0, 1.4, 2.0])
 _MEMBERS = 79
@@ -78,7 +78,10 @@ def judge_band(members_rad: Floats, readings_rad: Floats) -> Floats:
 def _other_runs(source: Source) -> Iterator[tuple[str, Source]]:
     """Yield the arm as it ran in the logs that had another acceleration limit."""
     limits, published = source.bench.accelerations, source.full["acceleration"].item()
-    for name, higher in (("a higher acceleration limit", True), ("a lower one", False)):
+    for name, higher in (
+        ("a higher acceleration limit", True),
+        ("a lower acceleration limit", False),
+    ):
         own = [
             w for w in source.fitted if w.log in limits and (limits[w.log] > published) == higher
         ]
@@ -143,6 +146,7 @@ def _posterior(source: Source, estimate: Estimate, problem: Problem) -> Mixture:
         weights=np.ones(1),
         means=np.concatenate([p.to_coordinate(estimate.values[p.name]) for p in parameters])[None],
         covariances=(axes @ posterior.covariance @ axes.T)[None],
+        lifting_nm=lifting_nm(source),
     )
 
 

@@ -35,6 +35,7 @@ def describe_mixture(
             }
             for index, name in enumerate(mixture.names)
         ],
+        "lifting_nm": mixture.lifting_nm.tolist(),
         "tip_in_tool_m": arms.tip_in_tool_m.tolist(),
         "components": [
             {

@@ -82,7 +82,7 @@ def _priors(source: Source) -> dict[str, Parameter]:
     full = source.full
     priors = {parameter.name: parameter for parameter in drop_in_priors(full)}
     damping = np.add(priors["damping"].median, priors["motor_damping"].median)
-    profile_nm = full["armature"] * full["acceleration"] + priors["friction"].median
+    profile_nm = np.add(full["armature"] * full["acceleration"], priors["friction"].median)
     profiled = (profile_nm < full["torque_limit"] / 2) & ~_GRIPPER
     # Damping outside the limit sets a top speed, and would spoil an even acceleration.
     outside = np.where(profiled, 0.1, 0.7)
@@ -107,7 +107,7 @@ def _search(source: Source, priors: Mapping[str, Parameter]) -> Estimate:
 def _settle(source: Source, found: Estimate, changes: Mapping[str, Parameter]) -> Estimate:
     """Refit with these changes to the priors, and with no torque limit under its floor."""
     values, limit = found.values, found.space.parameters["torque_limit"]
-    floors_nm = np.minimum(_lifting_nm(source) + values["friction"], source.full["torque_limit"])
+    floors_nm = lifting_nm(source) + values["friction"]
     for index in np.flatnonzero((values["torque_limit"] < floors_nm) & ~_GRIPPER):
         limit = limit.assumed(floors_nm[index], 0, np.arange(len(JOINTS)) == index)
     space = Space({**found.space.parameters, "torque_limit": limit, **changes}.values())
@@ -115,10 +115,13 @@ def _settle(source: Source, found: Estimate, changes: Mapping[str, Parameter]) -
     return imitate(source.bench, source.full, start, [(source.fitted, 4)], _ROBUSTNESS)
 
 
-def _lifting_nm(source: Source) -> Floats:
-    """Return each joint's largest torque from gravity, with ``LIFTED_KG`` at the tool tip."""
+def lifting_nm(source: Source) -> Floats:
+    """Return each joint's largest torque from gravity, with ``LIFTED_KG`` at the tool tip.
+
+    It is less where the real joint could not lift that.
+    """
     angles_rad = np.linspace(-1.5, 1.5, 7)
     poses_rad = np.array([(0, *each, 0, 0) for each in itertools.product(angles_rad, repeat=3)])
     mounting = Mounting(source.bench.signs, source.full["offset"], LIFTED_KG)
     loads = loads_along(source.bench.base, mounting, poses_rad, period_s=np.inf)
-    return np.asarray(np.abs(loads.torque_nm).max(axis=0))
+    return np.asarray(np.minimum(np.abs(loads.torque_nm).max(axis=0), stall_torque_nm(source.full)))

@@ -9,6 +9,19 @@ from collections.abc import Mapping, Sequence
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.model.parameters import Values
 
+_SHARED_FIELDS = {"stiffness": "stiffness", "damping": "speed_gain", "armature": "armature"}
+_ISAACLAB_FIELDS = _SHARED_FIELDS | {
+    "actuator_effort_limit": "torque_limit",
+    **dict.fromkeys(("friction", "dynamic_friction"), "friction"),
+    "viscous_friction": "damping",
+    **dict.fromkeys(("min_delay", "max_delay"), "delay"),
+}
+_MJLAB_FIELDS = _SHARED_FIELDS | {
+    "effort_limit": "torque_limit",
+    "frictionloss": "friction",
+    "viscous_damping": "damping",
+    **dict.fromkeys(("delay_min_lag", "delay_max_lag"), "delay"),
+}
 _MJLAB_SPEC = '''
 
 def get_spec() -> mujoco.MjSpec:
@@ -18,16 +31,10 @@ def get_spec() -> mujoco.MjSpec:
 
 
 def isaaclab_module(values: Values, step_s: float, notes: Sequence[str]) -> str:
-    fields = {
-        "actuator_effort_limit": "torque_limit",
-        "friction": "friction",
-        "dynamic_friction": "friction",
-        "viscous_friction": "damping",
-    }
     # A group has one delay, so each joint is a group.
     groups = "".join(
         f'    "{joint}": DelayedPDActuatorCfg(\n        joint_names_expr=["{joint}"],\n'
-        f"{_arguments(values, index, fields, ('min_delay', 'max_delay'), step_s)}    ),\n"
+        f"{_arguments(values, index, _ISAACLAB_FIELDS, step_s)}    ),\n"
         for index, joint in enumerate(JOINTS)
     )
     return (
@@ -39,14 +46,9 @@ def isaaclab_module(values: Values, step_s: float, notes: Sequence[str]) -> str:
 
 
 def mjlab_module(values: Values, step_s: float, notes: Sequence[str]) -> str:
-    fields = {
-        "effort_limit": "torque_limit",
-        "frictionloss": "friction",
-        "viscous_damping": "damping",
-    }
     groups = "".join(
         f'    BuiltinPositionActuatorCfg(\n        target_names_expr=("{joint}",),\n'
-        f"{_arguments(values, index, fields, ('delay_min_lag', 'delay_max_lag'), step_s)}    ),\n"
+        f"{_arguments(values, index, _MJLAB_FIELDS, step_s)}    ),\n"
         for index, joint in enumerate(JOINTS)
     )
     usage = "EntityCfg(spec_fn=get_spec, articulation=EntityArticulationInfoCfg(ACTUATORS))"
@@ -77,13 +79,10 @@ def _constants(values: Values, step_s: float) -> str:
     )
 
 
-def _arguments(
-    values: Values, index: int, fields: Mapping[str, str], delays: Sequence[str], step_s: float
-) -> str:
-    fields = {"stiffness": "stiffness", "damping": "speed_gain", "armature": "armature", **fields}
-    arguments = {field: _number(values[name][index]) for field, name in fields.items()}
-    arguments |= dict.fromkeys(delays, round(values["delay"][index] / step_s))
-    return "".join(f"        {field}={value},\n" for field, value in arguments.items())
+def _arguments(values: Values, index: int, fields: Mapping[str, str], step_s: float) -> str:
+    own = {name: _number(values[name][index]) for name in fields.values()}
+    own["delay"] = round(values["delay"][index] / step_s)
+    return "".join(f"        {field}={own[name]},\n" for field, name in fields.items())
 
 
 def _number(value: float) -> float:

@@ -78,8 +78,8 @@ def in_words(statement: dict[str, Any]) -> Iterator[str]:
     if shares.min() < _WEAKER:
         yield (
             "Low torque limits imitate the servos' acceleration limit: the weakest joint has "
-            f"{shares.min():.0%} of its real strength. The arm still lifts {1000 * LIFTED_KG:.0f} g, "
-            "and its grip is whole. For heavier work, use the drop-in."
+            f"{shares.min():.0%} of its real strength. Enough is kept to lift "
+            f"{1000 * LIFTED_KG:.0f} g, and all of the grip. For heavier work, use the drop-in."
         )
     if target == "urdf":
         yield (

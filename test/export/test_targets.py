@@ -1,0 +1,236 @@
+import json
+import runpy
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
+from xml.etree import ElementTree
+
+import mujoco
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+from examples.reach_env import ReachEnv
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.cli.main import main
+from sim2real_calib.errors import InputError
+from sim2real_calib.export.targets import write
+from sim2real_calib.export.targets.ensemble import _PROBES, _missed_covariance
+from sim2real_calib.export.targets.position import LIFTED_KG, fit_delayed, position_spec
+from sim2real_calib.export.targets.source import Source
+from sim2real_calib.model.priors import stall_torque_nm
+from sim2real_calib.randomisation import Randomisation, band
+
+STEP_S = 0.005
+JOINT = '<joint name="{}" type="revolute"><limit lower="-1" upper="1" effort="10"/></joint>'
+URDF = (
+    '<robot name="a &lt;b&gt; &amp; &quot;c&quot;"><!-- Mine. -->'
+    '<link name="base"><mesh filename="parts/a.stl"/><mesh filename="package://x/b.stl"/></link>'
+    + "".join(map(JOINT.format, JOINTS))
+    + "</robot>"
+)
+
+
+def run(folder, target, out, *more):
+    return main([str(each) for each in ("export", folder, "--to", target, "--out", out, *more)])
+
+
+def stated(folder):
+    return json.loads((folder / "export.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def source(calibrated):
+    with ThreadPoolExecutor(1) as pool:
+        yield Source.load(calibrated, pool)
+
+
+@pytest.fixture(scope="module")
+def randomised(calibrated, tmp_path_factory):
+    out = tmp_path_factory.mktemp("export") / "randomisation"
+    assert run(calibrated, "randomisation", out, "--timestep", 0.004) == 0
+    return out
+
+
+@pytest.fixture(scope="module")
+def delayed(source):
+    return fit_delayed(source, STEP_S)
+
+
+@pytest.fixture
+def export_delayed(calibrated, delayed, tmp_path, monkeypatch):
+    """Export with the one refit that these targets share."""
+    monkeypatch.setattr(write, "fit_delayed", lambda *_: delayed)
+    out = tmp_path / "out"
+    return lambda target, *more: (run(calibrated, target, out, "--timestep", STEP_S, *more), out)
+
+
+def test_the_portable_model_has_nothing_that_mjx_or_mujoco_3_3_would_drop(randomised):
+    model = mujoco.MjModel.from_xml_path(str(randomised / "so101.xml"))
+    assert (model.nq, model.nu) == (6, 6)
+    assert not model.dof_dampingpoly.any()
+    known = {"name", "class", "joint", "ctrlrange", "forcelimited", "forcerange"}
+    known |= {"dyntype", "dynprm", "biastype", "gainprm", "biasprm"}
+    for actuator in ElementTree.parse(randomised / "so101.xml").find("actuator"):
+        assert actuator.attrib.keys() <= known
+        assert actuator.get("dyntype") == "filterexact"
+
+
+def test_the_stated_error_is_that_of_the_file_and_far_below_stock(randomised, source, calibrated):
+    model = mujoco.MjModel.from_xml_path(str(randomised / "so101.xml"))
+    held_out = stated(randomised)["held_out"]
+    assert source.errors_deg(model) == pytest.approx(held_out["error_deg"], rel=0.01)
+    manifest = json.loads((calibrated / "calibration.json").read_text())
+    assert held_out["error_deg"]["arm"] < manifest["held_out"]["error_deg"]["stock"]["arm"] / 2
+    assert 0.8 < held_out["band"]["coverage"] < 0.99
+
+
+@pytest.mark.parametrize("lag", [{"delay": 0.02}, {"goal_lag": 0.02, "delay": 0.004}])
+def test_the_surrogate_predicts_what_mujoco_does(source, delayed, lag):
+    values = delayed | {name: np.full(6, value) for name, value in lag.items()}
+    values |= {"goal_scale": np.linspace(0.97, 1.03, 6), "goal_bias": np.linspace(0.02, -0.02, 6)}
+    exact = source.replays(position_spec(source, values, 0.004).compile())
+    predicted = source.bench.problem(source.held_out).predictions(values)
+    gaps = [(a.predicted_rad["model"] - b)[100:] for a, b in zip(exact, predicted, strict=True)]
+    assert np.degrees(np.sqrt(np.mean(np.concatenate(gaps) ** 2))) < 0.1
+
+
+def test_the_arm_lifts_its_load_at_full_reach_and_keeps_its_grip(source, delayed):
+    model = position_spec(source, delayed, STEP_S).compile()
+    model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
+    data, tip = mujoco.MjData(model), model.site("gripperframe")
+    data.qpos, data.ctrl = (0, 1.5, -1.5, 0, 0, 0), (0, 0, -1.5, 0, 0, 0)
+    for _ in range(1000):
+        mujoco.mj_forward(model, data)
+        data.qfrc_applied, weight_n = 0, 0.9 * LIFTED_KG * model.opt.gravity
+        point_m, body = data.site_xpos[tip.id], tip.bodyid.item()
+        mujoco.mj_applyFT(model, data, weight_n, np.zeros(3), point_m, body, data.qfrc_applied)
+        mujoco.mj_step(model, data)
+    assert abs(data.qpos[1]) < 0.15
+    assert delayed["torque_limit"][-1] == pytest.approx(stall_torque_nm(source.full)[-1])
+
+
+@pytest.mark.parametrize(
+    ("target", "config", "delay"),
+    [
+        ("mjlab", "mjlab.actuator.BuiltinPositionActuatorCfg", "delay_max_lag"),
+        ("isaaclab", "isaaclab.actuators.DelayedPDActuatorCfg", "max_delay"),
+    ],
+)
+def test_settings_hold_the_refit(export_delayed, delayed, monkeypatch, target, config, delay):
+    status, out = export_delayed(target)
+    module, _, name = config.rpartition(".")
+    monkeypatch.setitem(sys.modules, module, SimpleNamespace(**{name: dict}))
+    settings = runpy.run_path(str(out / "so101_actuators.py"))
+    groups = settings["ACTUATORS"]
+    groups = list(groups.values() if target == "isaaclab" else groups)
+    assert status == 0
+    assert [STEP_S * group[delay] for group in groups] == pytest.approx(delayed["delay"])
+    assert [group["damping"] for group in groups] == pytest.approx(delayed["speed_gain"], abs=1e-6)
+    assert not stated(out)["held_out"]["measured_in_target"]
+    assert ", not in " in settings["__doc__"]
+    if target == "mjlab":
+        assert settings["get_spec"]().compile().nu == 0
+
+
+def test_a_urdf_keeps_the_users_text_and_meshes(export_delayed, delayed, source, tmp_path):
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts/a.stl").write_text("mesh")
+    (tmp_path / "arm.urdf").write_text(URDF)
+    status, out = export_delayed("urdf", "--urdf", tmp_path / "arm.urdf")
+    robot = ElementTree.parse(out / "so101.urdf").getroot()
+    assert (status, robot.get("name")) == (0, 'a <b> & "c"')
+    assert "<!-- Mine. -->" in (out / "so101.urdf").read_text()
+    copied, packaged = (mesh.get("filename") for mesh in robot.iter("mesh"))
+    assert ((out / copied).read_text(), packaged) == ("mesh", "package://x/b.stl")
+    frictions = [float(each.get("friction")) for each in robot.iter("dynamics")]
+    uppers = [float(each.get("upper")) for each in robot.iter("limit")]
+    assert frictions == pytest.approx(delayed["friction"], rel=1e-5)
+    assert uppers == pytest.approx(source.bench.base.model.jnt_range[:, 1], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("<robot", "not a URDF"),
+        (URDF.replace("elbow_flex", "elbow"), "lacks the revolute joints elbow_flex"),
+        (URDF.replace('lower="-1"', 'lower="-3.3"'), "old zero"),
+        (URDF.replace('lower="-1"', 'lower="${low}"'), "no number"),
+    ],
+)
+def test_a_bad_urdf_is_refused(export_delayed, tmp_path, capsys, text, cause):
+    (tmp_path / "arm.urdf").write_text(text)
+    status, out = export_delayed("urdf", "--urdf", tmp_path / "arm.urdf")
+    assert (status, out.exists()) == (2, False)
+    assert cause in capsys.readouterr().err
+
+
+def test_bad_arguments_are_refused(calibrated, randomised, tmp_path, capsys):
+    shutil.copy(calibrated / "calibration.json", tmp_path)
+    for arguments, cause in (
+        ((calibrated, "portable", randomised), "never overwritten"),
+        ((calibrated, "urdf", tmp_path / "out"), "--urdf FILE"),
+        ((calibrated, "mjlab", tmp_path / "out", "--timestep", 5), "the physics step"),
+        ((tmp_path, "portable", tmp_path / "out"), "motion.npz"),
+    ):
+        assert run(*arguments) == 2
+        assert cause in capsys.readouterr().err
+
+
+def test_a_failed_export_leaves_nothing(export_delayed, tmp_path, monkeypatch):
+    def full_disk(*_, **__):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_text", full_disk)
+    assert export_delayed("mjlab")[0] == 1
+    assert not list(tmp_path.iterdir())
+
+
+def test_plain_ranges_hold_nine_draws_in_ten(randomised):
+    variables = json.loads((randomised / "randomisation.json").read_text())["variables"]
+    draws = Randomisation.load(randomised).fields(np.random.default_rng(1), 5000)
+    ranges = [each["range"] for each in variables if each["parameter"] == "friction"]
+    assert pytest.approx(np.array(ranges), rel=0.1) == band(draws["dof_frictionloss"]).T
+
+
+def test_no_drawn_arm_is_too_weak_to_lift_itself(randomised):
+    fields = Randomisation.load(randomised).fields(np.random.default_rng(1), 5000)
+    spare_nm = fields["actuator_forcerange"][..., 1] - fields["dof_frictionloss"]
+    assert spare_nm[:, JOINTS.index("shoulder_lift")].min() > 1
+
+
+def test_only_the_named_arm_of_a_scene_is_randomised(randomised):
+    scene = mujoco.MjSpec()
+    scene.option.timestep = 0.004
+    for prefix in ("left/", "right/"):
+        arm = mujoco.MjSpec.from_file(str(randomised / "so101.xml"))
+        scene.attach(arm, prefix=prefix, frame=scene.worldbody.add_frame())
+    model = scene.compile()
+    arms = Randomisation.load(randomised, model, "right/")
+    frictions = arms.outcomes(lambda drawn: drawn.dof_frictionloss, 3)
+    assert (frictions != model.dof_frictionloss).tolist() == [[False] * 6 + [True] * 6] * 3
+    with pytest.raises(InputError, match="give its prefix"):
+        Randomisation.load(randomised, model).draw(np.random.default_rng(0))
+
+
+def test_a_planted_spread_is_recovered_from_errors_alone():
+    random = np.random.default_rng(0)
+    slopes = random.standard_normal((20_000, len(_PROBES)))
+    errors = 2 * slopes[:, 0] * random.standard_normal(len(slopes))
+    spreads = np.sqrt(np.diag(_missed_covariance(slopes, errors, 0 * errors + 1e-4))) / _PROBES
+    assert 1 < spreads[0] < 2  # The scale of a Student's t lies under the standard deviation.
+    assert spreads[1:].max() < spreads[0] / 4
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # It would rather have actions of ±1.
+def test_the_example_is_an_environment_with_a_new_arm_each_episode(randomised):
+    env = ReachEnv(randomised)
+    check_env(env, skip_render_check=True)
+    first = env.model.dof_frictionloss
+    goal_rad = env.reset(seed=0)[0][6:]
+    for _ in range(100):
+        observation, *_ = env.step(goal_rad)
+    assert observation[:6] == pytest.approx(goal_rad, abs=0.1)
+    assert (env.model.dof_frictionloss != first).all()
