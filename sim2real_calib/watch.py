@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -99,8 +98,8 @@ class Watch:
         # After a refit that did not win, wait for twice as much motion.
         due = self._streak > _LASTING and self._streak.bit_count() == 1
         new_zeros = any(finding.kind == "lerobot_calibration" for finding in check.findings)
-        logs = [replace(each, registers=log.registers) for each in self._logs]
-        return logs if due and not new_zeros else ()
+        logs = [each for each in self._logs if each.registers == log.registers]
+        return logs if due and len(logs) > 1 and not new_zeros else ()
 
     @property
     def drift(self) -> Sequence[Finding]:

@@ -8,7 +8,7 @@ from enum import IntEnum
 
 from sim2real_calib.fit.suspects import SUSPECTS, TITLES, Kind, Suspect
 
-_VITAL: tuple[Kind, ...] = ("payload", "voltage", "delay", "friction")
+_VITAL: tuple[Kind, ...] = ("payload", "voltage", "delay")
 """Logs that would hide a gross change of one of these cannot vouch for an arm."""
 
 
@@ -87,8 +87,7 @@ class Check:
         return self.visible.get(suspect, math.inf) > suspect.gross
 
     def _blind(self) -> bool:
-        hidden = [[self._hidden(each) for each in SUSPECTS if each.kind == kind] for kind in _VITAL]
-        return any(sum(flags) > len(flags) / 2 for flags in hidden)
+        return any(self._hidden(each) for each in SUSPECTS if each.kind in _VITAL)
 
     def _reach(self) -> Iterator[str]:
         shown, hidden = [], []
