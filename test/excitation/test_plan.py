@@ -30,9 +30,10 @@ def test_a_plan_leads_from_rest_to_rest_within_the_envelope(arm, design):
     assert arm.envelope.clip(angles_rad) == pytest.approx(angles_rad)
     for before, after in zip(plan.pieces, plan.pieces[1:], strict=False):
         assert after.angles_rad[0] == pytest.approx(before.angles_rad[-1], abs=1e-9)
-    first, second = (piece.angles_rad for piece in plan.pieces if piece.role == "repeat")
-    assert (first == second).all()
-    assert {piece.role for piece in plan.pieces} == {"transit", "fit", "repeat", "held_out"}
+    if design is not DESIGNS["probe"]:  # It is never fitted, so it measures no repeatability.
+        first, second = (piece.angles_rad for piece in plan.pieces if piece.role == "repeat")
+        assert (first == second).all()
+        assert {piece.role for piece in plan.pieces} == {"transit", "fit", "repeat", "held_out"}
 
 
 def test_there_is_a_way_back_from_all_over_the_plan(arm):
