@@ -27,7 +27,7 @@ from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.model.assumptions import Assumptions, read_assumptions
 from sim2real_calib.model.base import BaseModel
-from sim2real_calib.model.calibration import MANIFEST_NAME, MJCF_NAME
+from sim2real_calib.model.calibration import MANIFEST_NAME, MJCF_NAME, read_manifest
 from sim2real_calib.model.drop_in import build_spec
 from sim2real_calib.model.surrogate import needs_compiling
 
@@ -66,8 +66,13 @@ def calibrate(
     base = BaseModel.load(model)
     if model and (model.parent / MANIFEST_NAME).exists() and model.name == MJCF_NAME:
         raise InputError(f"{model} is already calibrated. Give the model that it was made from.")
-    if prior and not alignment and (prior / ALIGNMENT_NAME).exists():
-        alignment = prior / ALIGNMENT_NAME
+    if prior:
+        _check_continued(prior, model, assume)
+        if not alignment and (prior / ALIGNMENT_NAME).exists():
+            alignment = prior / ALIGNMENT_NAME
+    # A later --prior would take a file of this name for the one that was used.
+    if (found := out / ALIGNMENT_NAME).exists() and not (alignment and found.samefile(alignment)):
+        raise InputError(f"{found} is in the way. Use it with --alignment, or move it.")
     progress("Reading the logs")
     result = fit_recordings(
         [*(load_motion(prior) if prior else ()), *(read_log(path, options) for path in logs)],
@@ -80,6 +85,15 @@ def calibrate(
     )
     progress("Writing the model and the report")
     write_folder(result, out)
+
+
+def _check_continued(prior: Path, model: Path | None, assume: Path | None) -> None:
+    """Refuse an update that would silently lose what the earlier fit was given."""
+    manifest = read_manifest(prior)
+    if manifest.get("base_model") and not model:
+        raise InputError(f"{prior} was made from {manifest['base_model']}. Give that with --model.")
+    if manifest.get("assumed") and not assume:
+        raise InputError(f"{prior} assumed {', '.join(manifest['assumed'])}. Give --assume again.")
 
 
 def fit_recordings(

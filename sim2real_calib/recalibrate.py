@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from sim2real_calib.arm.so101 import JOINTS, MJCF_PATH
+from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.calibrate import calibrate, fit_recordings
 from sim2real_calib.errors import CalibError, InputError
 from sim2real_calib.export.folder import write_folder
@@ -43,7 +43,7 @@ _baseline = lru_cache(maxsize=1)(Baseline.load)
 
 def check_model(folder: Path, model: Path | None) -> None:
     """Refuse to replace a calibration of the user's own MJCF with one of another."""
-    if (name := read_manifest(folder)["base_model"]) != (model or MJCF_PATH).name:
+    if (name := read_manifest(folder)["base_model"]) and name != (model and model.name):
         raise InputError(f"{folder} was calibrated from {name}. Give that file as `model`.")
 
 

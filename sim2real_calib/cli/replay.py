@@ -25,6 +25,8 @@ def run(arguments: argparse.Namespace) -> int:
     out: Path = arguments.out
     try:
         check_replaceable(out)
+        if out.resolve() == arguments.log.resolve():
+            raise InputError(f"{out} is the log itself. Choose another file.")
         recording = read_log(arguments.log, log_options(arguments))
         time_s, positions_rad = predict(arguments.folder, recording, arguments.band)
         if recording.episodes:

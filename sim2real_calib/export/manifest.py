@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.so101 import JOINTS, MJCF_PATH
 from sim2real_calib.export.quality import describe_quality
 from sim2real_calib.export.result import Result
 from sim2real_calib.fit.sloppy import correlations, sloppy_directions
@@ -31,7 +31,8 @@ def build_manifest(result: Result) -> Document:
         "sloppy_directions": list(sloppy_directions(result.fit.posterior)),
         **describe_quality(result),
         "logs": [_log(result, index) for index in range(len(result.recordings))],
-        "base_model": result.known.base.path.name,
+        "base_model": None if result.known.base.path == MJCF_PATH else result.known.base.path.name,
+        "assumed": [".".join(filter(None, key)) for key in result.known.assumptions],
         "seed": result.seed,
         "versions": {
             name: version(name) for name in ("sim2real_calib", "mujoco", "numba", "numpy")

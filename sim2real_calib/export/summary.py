@@ -79,17 +79,21 @@ def _frame(joints: Document) -> Iterator[str]:
         f"{name} ×{scale['value']:.3f} {math.degrees(biases[name]['value']):+.1f}°"
         for name, scale in scales.items()
         if scale["identified"]
+        and not (
+            scale["low"] < 1 < scale["high"] and biases[name]["low"] < 0 < biases[name]["high"]
+        )
     ]:
         yield (
-            "The logged commands have another scale or zero than the positions "
-            f"({', '.join(maps)}). The model copies that; check the driver's unit conversion."
+            "The arm moves as if its commands had another scale or zero than its positions "
+            f"({', '.join(maps)}), and the model copies that. A driver's unit conversion can do "
+            "it. If yours cannot, these logs mislead the fit, and its offsets are doubtful."
         )
     if known := [f"{name} {_degrees(o)}" for name, o in offsets.items() if o["identified"]]:
         yield f"Offsets: {', '.join(known)}."
     if unknown := [name for name, offset in offsets.items() if not offset["identified"]]:
         yield (
             f"The motion does not show the offset of {', '.join(unknown)}, so LeRobot's zero is "
-            "kept. `align` settles that."
+            "kept unless you assumed another. `align` settles that."
         )
 
 

@@ -1,6 +1,6 @@
 """What is known of an arm's zeros and travel without fitting its motion."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -28,6 +28,15 @@ def known_half_ranges_rad(logs: Sequence[Recording]) -> Floats:
         return np.multiply(spans, RAD_PER_TICK / 2)
     known_rad = [[log.half_ranges_rad.get(joint, np.nan) for joint in JOINTS] for log in logs]
     return np.asarray(np.mean(known_rad, axis=0))
+
+
+def other_ranges(half_ranges_rad: Mapping[str, float], log: Recording) -> list[str]:
+    """Name the joints whose range in the log is not this one, which means another zero too."""
+    return [
+        joint
+        for joint, half_rad in log.half_ranges_rad.items()
+        if abs(half_rad - half_ranges_rad.get(joint, half_rad)) > 2 * RAD_PER_TICK
+    ]
 
 
 def unseen_reach_rad(half_ranges_rad: Floats) -> Floats:

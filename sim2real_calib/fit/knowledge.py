@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
@@ -10,6 +12,7 @@ from sim2real_calib.fit.alignment import Alignment
 from sim2real_calib.fit.frame import (
     conventional_offsets_rad,
     known_half_ranges_rad,
+    other_ranges,
     unseen_reach_rad,
 )
 from sim2real_calib.fit.frame_rate import widen
@@ -19,6 +22,8 @@ from sim2real_calib.model.assumptions import Assumptions, assume
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.parameters import Parameter
 from sim2real_calib.model.priors import full_priors
+
+_OWN_ZERO_RAD = 0.2
 
 
 @dataclass(frozen=True)
@@ -30,12 +35,14 @@ class Knowledge:
         priors: The full model's parameters. The offsets' medians are the convention.
         unseen_reach_rad: How far off the offsets may be that gravity does not show.
         alignment: What known poses showed.
+        assumptions: The user's own priors, which ``priors`` include.
     """
 
     base: BaseModel
     priors: Mapping[str, Parameter]
     unseen_reach_rad: Floats
     alignment: Alignment | None
+    assumptions: Assumptions
 
 
 def gather(
@@ -54,21 +61,32 @@ def gather(
         priors = widen(priors)
     offsets_rad = conventional_offsets_rad(motions, half_ranges_rad)
     if alignment:
-        _check_current(alignment, described)
+        for log in logs:
+            _check_current(alignment, log)
+        if offsets_rad[-1] == 0:  # The logs' gripper counts from closed, and the poses' does not.
+            alignment = replace(
+                alignment,
+                offsets_rad=np.append(alignment.offsets_rad[:-1], 0),
+                sigmas_rad=np.append(alignment.sigmas_rad[:-1], _OWN_ZERO_RAD),
+            )
         offsets_rad = alignment.offsets_rad
     priors["offset"] = replace(priors["offset"], median=offsets_rad)
     reach_rad = unseen_reach_rad(half_ranges_rad)
-    return Knowledge(base, assume(priors, assumptions), reach_rad, alignment)
+    return Knowledge(base, assume(priors, assumptions), reach_rad, alignment, assumptions)
 
 
 def _check_current(alignment: Alignment, log: Recording) -> None:
-    if not (alignment.calibration and log.registers):
+    if not (calibration := alignment.calibration):
         return
-    for name, then in zip(JOINTS, alignment.calibration.joints, strict=True):
-        now = log.registers[name]
-        limits = now["Homing_Offset"], now["Min_Position_Limit"], now["Max_Position_Limit"]
-        if limits != (then.homing_offset, then.range_min, then.range_max):
-            raise InputError(
-                f"the alignment was taken under another LeRobot calibration of {name} than "
-                f"{log.name}. Run `sim2real-calib align` again."
-            )
+    stale = other_ranges(dict(zip(JOINTS, calibration.half_range_rad, strict=True)), log)
+    for name, then in zip(JOINTS, calibration.joints, strict=True):
+        if now := log.registers.get(name):
+            limits = now["Homing_Offset"], now["Min_Position_Limit"], now["Max_Position_Limit"]
+            stale += [name] * (limits != (then.homing_offset, then.range_min, then.range_max))
+    if stale:
+        raise InputError(
+            f"the alignment was taken under another LeRobot calibration of {stale[0]} than "
+            f"{log.name}. Run `sim2real-calib align` again."
+        )
+    if log.units.startswith("encoder ticks") and not log.half_ranges_rad:
+        raise InputError(f"{log.name} is in ticks, so an alignment needs --lerobot-calibration too")

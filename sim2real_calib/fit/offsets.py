@@ -25,7 +25,7 @@ def settle_offsets(
     high_rad = np.where(unseen, conventional_rad + reach_rad, interval.high)
     narrow = high_rad - low_rad < 2 * _DETERMINED_RAD
     elsewhere = (conventional_rad < low_rad) | (high_rad < conventional_rad)
-    known = (narrow | elsewhere) & ~interval.at_prior | (alignment is not None)
+    known = (narrow | elsewhere) & (~interval.at_prior | (alignment is not None))
     return np.where(known | narrow, fitted_rad, conventional_rad), replace(
         interval, low=low_rad, high=high_rad, identified=known, at_prior=interval.at_prior & ~known
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK
 from sim2real_calib.arrays import Bools, Floats
 from sim2real_calib.errors import InputError
+from sim2real_calib.fit.frame import other_ranges
 from sim2real_calib.fit.teleoperation import set_aside
 from sim2real_calib.logs.motion import Motion, arm_motion
 from sim2real_calib.logs.recording import Recording
@@ -124,6 +125,12 @@ def _correlations(motion: Motion, readings: Floats) -> Floats:
 
 
 def _check_settings(recordings: Sequence[Recording]) -> None:
+    for one, other in pairwise(each for each in recordings if each.half_ranges_rad):
+        if joints := other_ranges(one.half_ranges_rad, other):
+            raise InputError(
+                f"{one.name} and {other.name} cannot share a model: {joints[0]} has another range, "
+                "so they were taken under different LeRobot calibrations."
+            )
     described = [recording for recording in recordings if recording.registers]
     for other, joint, name in product(described[1:], JOINTS, _SHARED_REGISTERS):
         if other.registers[joint][name] != described[0].registers[joint][name]:
@@ -137,12 +144,16 @@ def _check_overlap(recordings: Sequence[Recording], motions: Sequence[Motion]) -
     """Refuse motion that is given twice, which could be both fitted and scored."""
     owners: dict[int, str] = {}
     for recording, motion in zip(recordings, motions, strict=True):
-        # Twenty changing readings in a row, with their stamps, do not recur by chance.
-        rows = np.column_stack([motion.time_s, np.nan_to_num(motion.readings)])
+        # Twenty changing readings in a row, with their stamps, do not recur by chance. Made-up
+        # stamps depend on which episodes were chosen.
+        stamps_s = 0 * motion.time_s if recording.nominal_fps else motion.time_s
+        rows = np.column_stack([stamps_s, np.nan_to_num(motion.readings)])
         steps = np.abs(np.diff(rows[:, 1:], axis=0)).sum(axis=1)
         starts = np.flatnonzero((steps > 0) & (np.round(rows[:-1, 1:].sum(axis=1) * 1e4) % 8 == 0))
         keys = {hash(rows[row : row + 20].tobytes()) for row in starts[starts + 20 < len(rows)]}
-        if len(shared := keys & owners.keys()) > max(len(keys) / 2, 2):
+        # Two runs of a simulated arm can share their way out of the rest pose.
+        allowed = max(min(len(keys), len(owners)) / (10 if recording.nominal_fps else 2), 2)
+        if len(shared := keys & owners.keys()) > allowed:
             raise InputError(
                 f"{recording.name} repeats the readings of {owners[shared.pop()]}. "
                 "Give each recording once."

@@ -37,7 +37,7 @@ def store_motion(path: Path, recordings: Sequence[Recording], windows: Sequence[
                 key: getattr(recording, key)
                 for key in ("name", "registers", "supply_v", "nominal_fps", "half_ranges_rad")
             }
-            logs.append(described | {"spans_s": spans})
+            logs.append(described | {"notes": recording.notes, "spans_s": spans})
     np.savez_compressed(path, logs=json.dumps(logs), **arrays)
 
 
@@ -57,8 +57,9 @@ def load_motion(folder: Path) -> list[Recording]:
                 ),
                 registers=log["registers"],
                 supply_v=log["supply_v"],
-                nominal_fps=log.get("nominal_fps"),
-                half_ranges_rad=log.get("half_ranges_rad", {}),
+                nominal_fps=log["nominal_fps"],
+                half_ranges_rad=log["half_ranges_rad"],
+                notes=tuple(log["notes"]),
             )
             for index, log in enumerate(json.loads(str(arrays["logs"])))
         ]

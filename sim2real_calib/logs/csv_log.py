@@ -45,10 +45,10 @@ def read_csv(path: Path) -> Recording:
 
 def check_replaceable(path: Path) -> None:
     """Refuse to write over anything but an earlier prediction, such as a recording."""
-    if path.is_file():
+    if path.is_file() and path.stat().st_size:
         with path.open("rb") as file:
             first, *others = file.readline(2000).strip().split(b",")
-        if first and (first != b"time" or any(not name.endswith(_PREDICTED) for name in others)):
+        if first != b"time" or not all(name.endswith(_PREDICTED) for name in others or [b""]):
             raise InputError(f"{path} exists and is not a prediction. Choose another file.")
 
 

@@ -86,6 +86,8 @@ def test_a_users_assumptions_bind_the_fit(virtual_motion, save_log, tmp_path):
     stiffness = entries(tmp_path / "o", "stiffness")["value"]
     assert stiffness[4] == pytest.approx(20, abs=1)
     assert stiffness[1] < 15
+    with pytest.raises(InputError, match="--assume again"):
+        calibrate([path], tmp_path / "next", prior=tmp_path / "o")
     assert json.loads((tmp_path / "o/calibration.json").read_text())["parameters"]["payload"][
         "at_prior"
     ]

@@ -1,6 +1,7 @@
 import pytest
 
 from sim2real_calib.errors import InputError
+from sim2real_calib.logs.csv_log import check_replaceable
 from sim2real_calib.logs.read import read_log
 
 CLEAN = "time,a_cmd,a_pos\n0,0.5,-0.25\n0.02,1,0.75\n"
@@ -51,3 +52,10 @@ def test_a_blank_cell_is_a_sample_that_was_not_taken(tmp_path):
 def test_an_unusable_file_gets_its_cause(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize("text", [CLEAN, "," + CLEAN, "\n" + CLEAN, "time\n0\n"])
+def test_a_prediction_replaces_no_recording(tmp_path, text):
+    (tmp_path / "log.csv").write_text(text)
+    with pytest.raises(InputError, match="not a prediction"):
+        check_replaceable(tmp_path / "log.csv")
