@@ -101,10 +101,14 @@ class History:
         self.find(name or CURRENT_NAME)
         with self._locked():
             if name is None:
-                own = ("promoted", self.find(CURRENT_NAME).name)
-                earlier = [each.before for each in self.events() if (each.action, each.name) == own]
+                present = self.find(CURRENT_NAME).name
+                own = [each for each in self.events() if each.name == present]
+                # One that was refused can only have become current by a roll-back.
+                earlier = [e.before for e in own if e.action == "promoted"] or [
+                    e.before for e in own
+                ]
                 if not earlier or not (name := earlier[-1]):
-                    raise InputError(f"{own[1]} replaced no calibration. Name the one you want.")
+                    raise InputError(f"{present} replaced no calibration. Name the one you want.")
             Baseline.load(folder := self.find(name))
             return self._record("restored", folder, "")
 

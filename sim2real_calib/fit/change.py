@@ -97,7 +97,10 @@ def _compare(
     findings = [*_name(comparison, baseline.values, suspects, amounts, first), *lags]
     if astray.any():
         names = ", ".join(np.array(JOINTS)[astray])
-        notes.append(f"The model misses the motion of {names} in a way that nothing explains.")
+        notes.append(
+            f"The model misses the motion of {names} in a way that nothing explains. If these "
+            "logs are of this arm, recalibrate."
+        )
     residuals_rad = np.concatenate(comparison.bench.problem(windows).residuals(baseline.values))
     return Check(
         findings=findings,

@@ -25,7 +25,7 @@ class Finding:
     """One change.
 
     Attributes:
-        kind: A ``suspects.Kind``, or ``settings``, ``lerobot_calibration`` or ``unexplained``.
+        kind: A ``suspects.Kind``, or ``settings`` or ``lerobot_calibration``.
         joint: The one joint that it concerns, if any.
         text: The same in a sentence.
         amount: As for ``Suspect.least``, if the motion showed it.
@@ -79,7 +79,7 @@ class Check:
                 f"{self.error_deg:.2f}°."
             )
         lines += [f"Note: {note}" for note in self.notes]
-        if self.compared_s and not self.findings:
+        if self.compared_s and self.trusted and not self.findings:
             lines += self._reach()
         return "\n".join(textwrap.fill(line, 96, subsequent_indent="  ") for line in lines)
 
