@@ -16,7 +16,8 @@ COMMANDS = (
     "inspect",
     "grade",
     "fit",
-    "replay", "export",
+    "replay",
+    "export",
     "check",
     "history",
 )
