@@ -68,7 +68,7 @@ _TOLERANCES = {
     "friction": 0.2,
     "armature": 0.24,
     "backlash": 0.38,
-    "payload": 0.02,
+    "payload": 0.035,
     "acceleration": 0.02,
 }
 FULL = tuple(
