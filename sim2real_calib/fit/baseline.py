@@ -1,24 +1,22 @@
 """A calibration folder, as the standard that later motion is held against."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
 from sim2real_calib.fit.stored import load_motion
 from sim2real_calib.logs.motion import Motion, arm_motion
 from sim2real_calib.logs.recording import Recording
-from sim2real_calib.model.band import MEMBERS, Leftover
+from sim2real_calib.model.band import Leftover, load_members
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import MJCF_NAME, Calibration, read_manifest
 from sim2real_calib.model.parameters import Values
-from sim2real_calib.model.posterior import load_samples
 
 _STEP_S = 0.2
 _SHARES = np.linspace(0.02, 0.98, 25)
@@ -51,11 +49,8 @@ class Baseline:
     def load(cls, folder: Path) -> Self:
         folder = folder.resolve()  # A history's `current` may move on meanwhile.
         calibration, manifest = Calibration.load(folder), read_manifest(folder)
-        members = {name: rows[:MEMBERS] for name, rows in load_samples(folder).items()}
         try:
-            members["payload"] = members["payload"] - calibration.values["payload"]
-            leftovers = [manifest["joints"][joint]["leftover"] for joint in JOINTS]
-            columns = [[each[field.name] for each in leftovers] for field in fields(Leftover)]
+            members, leftover = load_members(folder, calibration), Leftover.from_manifest(manifest)
             limits = {log["name"]: log["other_acceleration_rad_s2"] for log in manifest["logs"]}
         except (KeyError, TypeError) as error:
             raise InputError(f"{folder} is not a whole calibration: it lacks {error}") from error
@@ -64,7 +59,7 @@ class Baseline:
             signs=calibration.signs,
             values=calibration.values | {"payload": np.zeros(1)},
             members=members,
-            leftover=Leftover(*np.array(columns)),
+            leftover=leftover,
             recordings=load_motion(folder),
             other_limits_rad_s2={name: limit for name, limit in limits.items() if limit},
         )

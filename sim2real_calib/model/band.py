@@ -1,7 +1,9 @@
 """How far the real arm may be from the full model's prediction."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from sim2real_calib.logs.motion import Motion, moving_average
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import Calibration, read_manifest
 from sim2real_calib.model.loads import Mounting
+from sim2real_calib.model.parameters import Values
 from sim2real_calib.model.posterior import load_samples
 from sim2real_calib.model.surrogate import Candidates, Singles, Surrogate
 
@@ -27,6 +30,17 @@ class Leftover:
     at_rest_rad: Floats
     per_speed_s: Floats
 
+    @classmethod
+    def from_manifest(cls, manifest: Mapping[str, Any]) -> Self:
+        entries = [manifest["joints"][joint]["leftover"] for joint in JOINTS]
+        return cls(*np.array([[each[field.name] for each in entries] for field in fields(cls)]))
+
+
+def load_members(folder: str | Path, calibration: Calibration) -> Values:
+    """Return the band's posterior samples, less the payload that so101.xml already carries."""
+    members = {name: rows[:MEMBERS] for name, rows in load_samples(folder).items()}
+    return members | {"payload": members["payload"] - calibration.values["payload"]}
+
 
 def half_width_rad(
     folder: str | Path, base: BaseModel, calibration: Calibration, predicted: Motion
@@ -39,15 +53,11 @@ def half_width_rad(
         calibration: Its values.
         predicted: The commands, with the full model's prediction as the readings.
     """
-    members = {name: rows[:MEMBERS] for name, rows in load_samples(folder).items()}
-    members["payload"] = members["payload"] - calibration.values["payload"]
+    members = load_members(folder, calibration)
     surrogate = Surrogate(base, Mounting(calibration.signs, calibration.offsets_rad, 0), predicted)
-    joints = read_manifest(folder)["joints"]
-    at_rest_rad, per_speed_s = (
-        np.array([joints[joint]["leftover"][field.name] for joint in JOINTS])
-        for field in fields(Leftover)
-    )
-    leftover_rad = at_rest_rad + per_speed_s * activity_rad_s(predicted.time_s, predicted.readings)
+    leftover = Leftover.from_manifest(read_manifest(folder))
+    activity = activity_rad_s(predicted.time_s, predicted.readings)
+    leftover_rad = leftover.at_rest_rad + leftover.per_speed_s * activity
     return np.asarray(np.hypot(leftover_rad, unknown_rad(surrogate.predict(Candidates(members)))))
 
 
