@@ -9,6 +9,7 @@ import numpy as np
 from numba import njit
 
 from sim2real_calib.arrays import Floats, Ints
+from sim2real_calib.compiling import compiled
 from sim2real_calib.model.lanes import (
     LaneRecord,
     Lanes,
@@ -145,7 +146,7 @@ def turn_gears(servo: LaneRecord, step_s: float) -> None:
     servo.torque = gear - servo.bearing
 
 
-@njit(cache=True)
+@compiled()
 def drive_joints(
     count: int,
     servos: Table,

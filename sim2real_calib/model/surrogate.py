@@ -1,8 +1,6 @@
 """Compiled stand-ins for MuJoCo, which replay one motion for many parameter candidates at once."""
 
-import zlib
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 from numba import njit
@@ -10,8 +8,9 @@ from numpy.typing import NDArray
 
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats, Ints
+from sim2real_calib.compiling import compiled, is_cached
 from sim2real_calib.logs.motion import Motion
-from sim2real_calib.model import lanes, servo
+from sim2real_calib.model import servo
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.lanes import WIDTH, Table, larger, record, table_dtype
 from sim2real_calib.model.loads import Mounting, loads_along
@@ -31,12 +30,6 @@ _STATE = ("load", "load_change", "speed_change", "next_speed", "filtered_goal")
 _LINK = table_dtype(("delay", "motor_gain", "goal_memory", "speed_gain", *_STATE, *_DROP_IN))
 _DROP_IN_LEAD_STEPS = 0.5  # MuJoCo samples a command at the start of a step, not as its mean.
 _VALUE = table_dtype(("value",))
-
-# numba only notices changes to the file that holds a cached function. A default argument is part
-# of the cache's key, so this one makes it notice changes to the code that is compiled into it.
-_INLINED = zlib.crc32(
-    b"".join(Path(str(module.__file__)).read_bytes() for module in (lanes, servo))
-)
 
 
 class Surrogate:
@@ -118,10 +111,10 @@ class Candidates:
 
 def needs_compiling() -> bool:
     """Tell whether numba has yet to compile and store this module's loop."""
-    return not any(Path(str(_replay.stats.cache_path)).glob("surrogate.*.nbi"))
+    return not is_cached(_replay)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled(nogil=True, error_model="numpy")
 def _replay(
     full: bool,
     all_servos: Table,
@@ -134,7 +127,6 @@ def _replay(
     reading_steps: Ints,
     reading_shares: Floats,
     angles: Table,
-    _inlined: int = _INLINED,
 ) -> None:
     blocks = len(all_servos)
     for block in range(blocks):

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from sim2real_calib.arm.registers import REGISTERS, Alarm
 from sim2real_calib.arm.so101 import TICKS_PER_TURN
 from sim2real_calib.arm.virtual.motor import MAX_DUTY
+from sim2real_calib.compiling import compiled
 
 type Memory = NDArray[np.uint8]
 type State = np.void
@@ -88,7 +89,7 @@ _BAD_VOLTAGE, _HOT = int(Alarm.VOLTAGE), int(Alarm.HEAT)
 _OVER_CURRENT, _OVERLOAD = int(Alarm.CURRENT), int(Alarm.OVERLOAD)
 
 
-@njit(cache=True)
+@compiled()
 def sense(
     memory: Memory, state: State, position: int, amps: float, volts: float, celsius: float
 ) -> None:
@@ -109,7 +110,7 @@ def sense(
     memory[_MOVING] = state["target_speed"] != 0
 
 
-@njit(cache=True)
+@compiled()
 def control(memory: Memory, state: State, goal: int) -> int:
     """Run the loop once towards ``goal``, in ticks, and return the duty."""
     _estimate_speed(state)
@@ -125,7 +126,7 @@ def control(memory: Memory, state: State, goal: int) -> int:
     return max(-MAX_DUTY, min(MAX_DUTY, duty))
 
 
-@njit(cache=True)
+@compiled()
 def hold_here(state: State) -> None:
     """Forget the goal, so that turning the torque on does not move the joint."""
     state["goal"] = state["position"]
@@ -133,7 +134,7 @@ def hold_here(state: State) -> None:
     state["target_speed"] = state["window_error"] = state["error_change"] = state["error_sum"] = 0
 
 
-@njit(cache=True)
+@njit()
 def _advance_profile(memory: Memory, state: State, goal: int) -> None:
     """Move the target along a trapezoid that stops at the goal."""
     if goal != state["goal"]:
@@ -169,7 +170,7 @@ def _advance_profile(memory: Memory, state: State, goal: int) -> None:
         state["target"] += state["target_speed"]
 
 
-@njit(cache=True)
+@njit()
 def _position_loop(memory: Memory, state: State) -> int:
     error = _divide(state["target"], _FINE) - state["position"]
     error -= max(-_byte(memory, _DEAD_ZONE_ABOVE), min(_byte(memory, _DEAD_ZONE_BELOW), error))
@@ -193,7 +194,7 @@ def _position_loop(memory: Memory, state: State) -> int:
     return limited
 
 
-@njit(cache=True)
+@njit()
 def _limit_overload(memory: Memory, state: State, duty: int) -> int:
     """Cut the duty once a hard push has gone nowhere for too long, until the demand falls."""
     reduced = 10 * _byte(memory, _OVERLOAD_DUTY)
@@ -217,7 +218,7 @@ def _limit_overload(memory: Memory, state: State, duty: int) -> int:
     return reduced * state["stall_direction"] if _tripped(memory, _OVERLOAD) else duty
 
 
-@njit(cache=True)
+@njit()
 def _watch_sensors(memory: Memory, state: State) -> None:
     in_range = memory[_MIN_VOLTAGE] <= memory[_VOLTAGE] <= memory[_MAX_VOLTAGE]
     _flag(memory, _BAD_VOLTAGE, not in_range)
@@ -234,7 +235,7 @@ def _watch_sensors(memory: Memory, state: State) -> None:
             memory[TORQUE_ENABLE] = 0
 
 
-@njit(cache=True)
+@njit()
 def _estimate_speed(state: State) -> None:
     state["speed_ms"] += 1
     if state["speed_ms"] == _SPEED_WINDOW_MS:
@@ -242,35 +243,35 @@ def _estimate_speed(state: State) -> None:
         state["speed_ms"], state["speed_position"] = 0, state["position"]
 
 
-@njit(cache=True)
+@njit()
 def _tripped(memory: Memory, alarms: int) -> bool:
     return bool(memory[_STATUS] & memory[_PROTECTION_MASK] & alarms)
 
 
-@njit(cache=True)
+@njit()
 def _flag(memory: Memory, alarm: int, raised: bool) -> None:
     status = _byte(memory, _STATUS)
     memory[_STATUS] = status | alarm if raised else status & ~alarm
 
 
-@njit(cache=True)
+@njit()
 def _divide(dividend: int, divisor: int) -> int:
     """Round towards zero, as C does."""
     return dividend // divisor if dividend >= 0 else -(-dividend // divisor)
 
 
-@njit(cache=True)
+@njit()
 def _byte(memory: Memory, address: int) -> int:
     """Widen a register, so that arithmetic on it is signed."""
     return int(np.int64(memory[address]))
 
 
-@njit(cache=True)
+@njit()
 def _word(memory: Memory, address: int) -> int:
     return _byte(memory, address) + 256 * _byte(memory, address + 1)
 
 
-@njit(cache=True)
+@njit()
 def _put_word(memory: Memory, address: int, value: int, sign_bit: int) -> None:
     raw = value if value >= 0 else -value | 1 << sign_bit
     memory[address], memory[address + 1] = raw & 0xFF, raw >> 8 & 0xFF

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from sim2real_calib.arm.virtual.firmware import TORQUE_ENABLE, Memory, control, sense
 from sim2real_calib.arm.virtual.mechanics import STEP_S
 from sim2real_calib.arrays import Floats
+from sim2real_calib.compiling import compiled
 
 type Records = NDArray[np.void]
 
@@ -45,7 +46,7 @@ load_library_permanently(str(next(Path(mujoco.__file__).parent.glob("*mujoco.*")
 _mj_step = types.ExternalFunction("mj_step", types.void(types.intp, types.intp))
 
 
-@njit(cache=True)
+@compiled()
 def run(
     start_ms: int,
     end_ms: int,
@@ -75,7 +76,7 @@ def run(
         _sense_all(memories, states, drives, qpos)
 
 
-@njit(cache=True)
+@njit()
 def _rotor_torque(drive: np.void, duty: int, powered: bool, speed_rad_s: float) -> float:
     """Drive the motor for one step. With the torque off the bridge is open, so nothing brakes."""
     volts = drive["sign"] * drive["supply_v"] * duty / 1000 - drive["torque_nm_a"] * speed_rad_s
@@ -86,7 +87,7 @@ def _rotor_torque(drive: np.void, duty: int, powered: bool, speed_rad_s: float) 
     return float(drive["torque_nm_a"] * amps - drive["viscous_nms_rad"] * speed_rad_s)
 
 
-@njit(cache=True)
+@njit()
 def _sense_all(memories: Memory, states: Records, drives: Records, qpos: Floats) -> None:
     for i in range(len(drives)):
         drive = drives[i]
