@@ -15,6 +15,7 @@ from sim2real_calib.safety.envelope import MAX_JUMP_RAD
 from sim2real_calib.safety.loads import Loads
 from sim2real_calib.safety.preflight import RefusalError
 from sim2real_calib.safety.route import GENTLE_RAD_S, MORE_ROOM, glide, way_out
+from sim2real_calib.safety.workspace import Workspace
 
 _SCALES = (1.0, 0.85, 0.7, 0.55)
 _PROBE_RAD = 0.2 * np.array([1, -1, -1, -1, 1, 1])
@@ -40,10 +41,12 @@ class Plan:
 
     Attributes:
         pieces: Each starts where the one before ends.
+        workspace: The surroundings that they were checked for.
         scale: Below 1 if the design had to shrink towards the home pose to fit this arm.
     """
 
     pieces: tuple[Piece, ...]
+    workspace: Workspace
     scale: float = 1.0
 
     @property
@@ -54,9 +57,9 @@ class Plan:
         """Return what the user should know before giving the word."""
         shrunk = f", shrunk to {self.scale:.0%} to fit" if self.scale < 1 else ""
         return (
-            f"The plan is checked{shrunk}. The arm will unfold and move for {self.duration_s:.0f} "
-            "s, at times fast. Clamp its base, empty the gripper, and keep 50 cm clear on all "
-            "sides and above. Ctrl+C parks it."
+            f"The plan is checked{shrunk}. {self.workspace.describe()} The arm will unfold and "
+            f"move for {self.duration_s:.0f} s, at times fast. Clamp its base, empty the gripper, "
+            "and keep 50 cm clear on all sides and above. Ctrl+C parks it."
         )
 
 
@@ -81,7 +84,7 @@ def fit_plan(design: Design, arm: ArmDescription) -> Plan:
             for piece in full_size
         ]
         if not (problem := _first_problem([probe, *pieces], arm, clearance)):
-            return Plan((unfold, probe, *pieces, fold), scale)
+            return Plan((unfold, probe, *pieces, fold), arm.workspace, scale)
     raise RefusalError(
         f"the arm was not moved: even at {_SCALES[-1]:.0%} of the plan's size, {problem}"
     )

@@ -40,6 +40,17 @@ class Workspace:
                 "top in metres, such as -0.3 0.5 -0.4 0.4 0.6"
             )
 
+    def describe(self) -> str:
+        """Return a sentence that states every value, so that a user sees what was understood."""
+        sides = zip(("back", "front", "right", "left", "top"), self.keep_in_m, strict=False)
+        box = ", ".join(f"{side} {distance_m:g}" for side, distance_m in sides)
+        pan_zero = "unknown" if self.pan_zero_rad is None else f"{self.pan_zero_rad:g} rad"
+        return (
+            f"Limits in force: table height {self.table_height_m:g} m; tool length "
+            f"{self.tool_length_m:g} m; payload {self.payload_kg:g} kg; keep-in box "
+            f"{f'{box} m' if box else 'none'}; pan zero {pan_zero}."
+        )
+
 
 def _surrounds_base(box_m: tuple[float, ...]) -> bool:
     if len(box_m) != 5 or not all(map(math.isfinite, box_m)):

@@ -53,6 +53,15 @@ def test_a_narrow_range_shrinks_the_plan(arm):
     )
 
 
+def test_the_briefing_states_the_limits_in_force(arm):
+    workspace = Workspace(-0.05, 0.02, 0.12, (-0.45, 0.55, -0.5, 0.6, 0.65), pan_zero_rad=0.0)
+    assert (
+        "table height -0.05 m; tool length 0.02 m; payload 0.12 kg; keep-in box back -0.45, "
+        "front 0.55, right -0.5, left 0.6, top 0.65 m; pan zero 0 rad."
+    ) in fit_plan(DESIGNS["short"], replace(arm, workspace=workspace)).briefing()
+    assert "keep-in box none; pan zero unknown." in fit_plan(DESIGNS["short"], arm).briefing()
+
+
 def test_a_table_in_the_way_refuses_the_plan(arm):
     with pytest.raises(RefusalError, match="could hit the table"):
         fit_plan(DESIGNS["full"], replace(arm, workspace=Workspace(table_height_m=0.12)))
