@@ -9,12 +9,13 @@ from typing import Self
 
 import numpy as np
 
-from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK, SERVO_IDS, TICKS_PER_TURN
+from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK, ROLL, SERVO_IDS, TICKS_PER_TURN
 from sim2real_calib.arrays import Floats, Ints
 from sim2real_calib.errors import InputError
 
 _ROBOT_FOLDERS = ("so_follower", "so101_follower")  # LeRobot renamed the second in 0.4.3.
 _MAX_HOMING_OFFSET_TICKS = 2047
+_MAX_ROLL_TRAVEL_TICKS = 3980  # 350°. A sweep across the seam also stores nearly a whole turn.
 _CURE = "Run lerobot-calibrate to write a new one."
 
 
@@ -96,6 +97,11 @@ class ArmCalibration:
     def half_range_rad(self) -> Floats:
         """Each joint travels from minus this angle to plus this angle."""
         return self.to_rad(self.max_ticks)
+
+    @property
+    def roll_was_swept(self) -> bool:
+        """Whether the roll's range ends at its stops. Since 0.4.3, LeRobot stores a whole turn."""
+        return bool(self.max_ticks[ROLL] - self.min_ticks[ROLL] < _MAX_ROLL_TRAVEL_TICKS)
 
     def to_rad(self, ticks: Ints) -> Floats:
         return (ticks - self.zero_ticks) * RAD_PER_TICK

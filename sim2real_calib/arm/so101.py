@@ -6,6 +6,8 @@ from pathlib import Path
 JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
 """LeRobot's joint names, in the order of the servo ids 1 to 6."""
 
+ROLL = JOINTS.index("wrist_roll")
+
 SERVO_IDS = (1, 2, 3, 4, 5, 6)
 
 TICKS_PER_TURN = 4096

@@ -180,6 +180,11 @@ class HiddenArm:
     def reversed_joints(self) -> list[str]:
         return [name for name, joint in self.joints.items() if joint.sign < 0]
 
+    @property
+    def rest_model_rad(self) -> Floats:
+        """The pose in which the arm is found, in the model's frame."""
+        return np.array(REST_MODEL_RAD)
+
     def to_yaml(self) -> str:
         return str(yaml.safe_dump(asdict(self), sort_keys=False))
 
