@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _replay(arguments: argparse.Namespace) -> "tuple[Recording, int]":
     import numpy as np
 
-    from sim2real_calib.logs.csv_log import check_replaceable, write_csv
+    from sim2real_calib.logs.csv_log import check_replaceable, write_prediction
     from sim2real_calib.model.calibration import MANIFEST_NAME, read_manifest
 
     out: Path = arguments.out
@@ -54,7 +54,7 @@ def _replay(arguments: argparse.Namespace) -> "tuple[Recording, int]":
             rows = np.searchsorted([*recording.episodes.values()], time_s, side="right") - 1
             columns["episode"] = np.array([*recording.episodes], dtype=float)[rows]
         out.parent.mkdir(parents=True, exist_ok=True)
-        write_csv(out, time_s, columns)
+        write_prediction(out, time_s, columns)
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}") from error
     return recording, len(time_s)

@@ -1,6 +1,7 @@
 """Reads and writes CSV logs: ``time,<joint>_cmd,<joint>_pos``, in seconds and radians."""
 
 import csv
+import hashlib
 import math
 import re
 from array import array
@@ -10,16 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats, Ints
 from sim2real_calib.errors import InputError
+from sim2real_calib.logs.files import replacing
 from sim2real_calib.logs.recording import Channel, Recording
 
 MAX_BYTES = 500_000_000
 _SUFFIXES = ("_cmd", "_pos")
-_PREDICTED = {b"episode"} | {
-    f"{joint}_{kind}".encode() for joint in JOINTS for kind in ("pos", "low", "high")
-}
 _BLANKS = ("", "na", "n/a", "#n/a", "null", "none", "-")
 _SPREADSHEET_MARK = re.compile(r"#[^\s\d.+-]\S*")
 _SAMPLE = re.compile(r"[-−+.]*\d|#")
@@ -53,20 +51,44 @@ def read_csv(path: Path, also: Collection[str] = ()) -> Recording:
     return Recording(str(path), channels)
 
 
-def check_replaceable(path: Path) -> None:
-    """Refuse to write over anything but an earlier prediction, such as a recording."""
-    if path.is_file() and path.stat().st_size:
-        with path.open("rb") as file:
-            first, *others = file.readline(2000).strip().split(b",")
-        if first != b"time" or not others or not _PREDICTED.issuperset(others):
-            raise InputError(f"{path} may be a recording, not a prediction. Choose another file.")
-
-
 def write_csv(path: Path, time_s: Floats, columns: Mapping[str, Floats]) -> None:
     table = np.column_stack([time_s, *np.round([*columns.values()], 7)])
-    with path.open("w", newline="") as file:
+    with replacing(path) as file:
         csv.writer(file, lineterminator="\n").writerow(["time", *columns])
         np.savetxt(file, table, ["%s", *["%.14g"] * len(columns)], ",")  # Stamps keep every digit.
+
+
+def write_prediction(path: Path, time_s: Floats, columns: Mapping[str, Floats]) -> None:
+    """Write a CSV file, and beside it the checksum that lets a later prediction replace it.
+
+    Its columns cannot mark it: a recording of a rig that moves by itself has just the same ones.
+    """
+    check_replaceable(path)
+    write_csv(path, time_s, columns)
+    if path.is_file():
+        with replacing(_checksum_path(path)) as file:
+            file.write(_checksum(path))
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse to write over anything but an earlier prediction that has not changed since."""
+    if path.is_file() and path.stat().st_size:
+        stored = _checksum_path(path)
+        if not stored.is_file() or stored.read_bytes() != _checksum(path).encode():
+            raise InputError(
+                f"{path} may be a recording, not a prediction that replay wrote there. "
+                "Choose another file, or remove it."
+            )
+
+
+def _checksum_path(path: Path) -> Path:
+    path = path.resolve()
+    return path.with_name(f".{path.name}.sha256")
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _parse(lines: list[str], also: Collection[str]) -> tuple[Ints, dict[str, Floats]]:

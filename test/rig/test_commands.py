@@ -1,3 +1,4 @@
+import errno
 import json
 
 import numpy as np
@@ -58,6 +59,40 @@ def test_commands_alone_are_replayed_but_not_fitted(work, capsys):
     fit = "--model", MODEL, "--parameters", work / "p.yaml", "--out", work / "new"
     assert run("fit", work / "0.csv", "--validate", log, *fit) == 2
     assert "such as hinge_pos" in capsys.readouterr().err
+
+
+def test_a_second_replay_replaces_the_first(work, tmp_path):
+    out, texts = tmp_path / "pred.csv", []
+    for log in ("1.csv", "2.csv"):
+        assert run("replay", work / "plain", work / log, "--out", out) == 0
+        texts.append(out.read_text())
+    assert texts[0] != texts[1]
+
+
+@pytest.mark.parametrize("column", ["hinge_pos", "shoulder_pan_pos"])
+@pytest.mark.parametrize("was_a_prediction", [False, True])
+def test_a_recording_with_a_predictions_columns_is_kept(work, tmp_path, column, was_a_prediction):
+    replay = "replay", work / "plain", work / "2.csv", "--out", (out := tmp_path / "swing.csv")
+    if was_a_prediction:
+        assert run(*replay) == 0
+    out.write_text(recording := f"time,{column}\n0,0.5\n0.01,0.49\n")
+    assert run(*replay) == 2
+    assert out.read_text() == recording
+
+
+@pytest.mark.parametrize("earlier", [False, True])
+def test_a_write_that_fails_leaves_the_old_file_or_none(work, tmp_path, monkeypatch, earlier):
+    def fill_the_disk(file, *_):
+        file.write("0.0,0.1\n0.002,")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    replay = "replay", work / "plain", work / "2.csv", "--out", tmp_path / "pred.csv"
+    if earlier:
+        assert run(*replay) == 0
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    monkeypatch.setattr(np, "savetxt", fill_the_disk)
+    assert run(*replay) == 2
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 @pytest.mark.parametrize(
