@@ -38,6 +38,7 @@ setup(
     install_requires=[
         "cmaes>=0.11",
         "coverage>=7.6.1",  # numba cannot be imported beside Ubuntu 24.04's, which colcon brings.
+        "filelock>=3.13",
         "huggingface-hub>=0.30",
         "jinja2>=3.1",
         "lz4>=4",

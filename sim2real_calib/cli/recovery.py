@@ -29,7 +29,7 @@ _HEADINGS = ("pan", "lift", "elbow", "wrist", "roll", "gripper")
 
 def print_recovery(hidden: HiddenArm, folder: Path) -> None:
     """Print one pair of rows for each parameter, in 80 columns."""
-    calibration = json.loads((folder / "calibration.json").read_text())
+    calibration = json.loads((folder / "calibration.json").read_bytes())
     true = truth(hidden)
     table = Table("", "", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for heading in _HEADINGS:

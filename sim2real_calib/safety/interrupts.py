@@ -11,6 +11,9 @@ from sim2real_calib.errors import CalibError
 _ECHO_S = 0.5
 """One key press can arrive twice: from the terminal, and passed on by a launcher."""
 
+_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+"""Windows has no SIGHUP, and only Windows has SIGBREAK, which Ctrl+Break sends."""
+
 
 @dataclass
 class Interrupts:
@@ -39,7 +42,7 @@ class Interrupts:
 
 @contextmanager
 def catch_interrupts() -> Iterator[Interrupts]:
-    """Only note SIGINT, SIGTERM and SIGHUP, so that no transfer or file is cut in half."""
+    """Only note the signals that end a process, so that no transfer or file is cut in half."""
     interrupts = Interrupts()
     with _handling(lambda number: interrupts.note(number, time.monotonic())):
         yield interrupts
@@ -58,10 +61,8 @@ def abort_on_interrupts() -> Iterator[None]:
 
 @contextmanager
 def _handling(handle: Callable[[int], None]) -> Iterator[None]:
-    previous = {
-        number: signal.signal(number, lambda number, _: handle(number))
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    }
+    numbers = [getattr(signal, name) for name in _SIGNALS if hasattr(signal, name)]
+    previous = {each: signal.signal(each, lambda number, _: handle(number)) for each in numbers}
     try:
         yield
     finally:

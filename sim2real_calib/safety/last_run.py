@@ -15,7 +15,8 @@ def remember(arm: ArmDescription) -> list[str]:
     path = _path(arm.registers)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        (draft := path.with_suffix(f".{os.getpid()}")).write_text(json.dumps(arm.to_document()))
+        draft = path.with_suffix(f".{os.getpid()}")
+        draft.write_text(json.dumps(arm.to_document()), encoding="utf-8")
         draft.replace(path)
     except OSError as error:
         return [f"`sim2real-calib park` will not know this rest pose: {error}."]

@@ -7,7 +7,6 @@ import sys
 import tempfile
 import threading
 import time
-import tty
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sim2real_calib.arm.virtual.hidden import HiddenArm
-from sim2real_calib.errors import CalibError
+from sim2real_calib.errors import CalibError, InputError
 
 if TYPE_CHECKING:  # Only the arm's own process should pay for importing numba and MuJoCo.
     from sim2real_calib.arm.virtual.wire import Wire
@@ -31,17 +30,25 @@ class VirtualPort:
     calibration_path: Path
 
 
+def require_pseudo_terminals() -> None:
+    if not hasattr(os, "openpty"):
+        raise InputError(
+            "the virtual arm's port needs a pseudo-terminal, which Windows does not have. "
+            "Run this on Linux, or in WSL."
+        )
+
+
 @contextmanager
 def virtual_port(hidden: HiddenArm) -> Iterator[VirtualPort]:
     """Run an arm in a process of its own, which ends with this block or with this process."""
     with tempfile.TemporaryDirectory(prefix="virtual_arm_") as folder:
         arm_path, calibration_path = Path(folder, "arm.yaml"), Path(folder, "virtual.json")
-        arm_path.write_text(hidden.to_yaml())
+        arm_path.write_text(hidden.to_yaml(), encoding="utf-8")
         with subprocess.Popen(
             [sys.executable, "-m", "sim2real_calib.arm.virtual", arm_path, calibration_path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            text=True,
+            encoding="utf-8",
             start_new_session=True,  # Like a real arm, it must outlive Ctrl+C to be parked.
         ) as process:
             assert process.stdout is not None
@@ -67,6 +74,9 @@ def threaded_port(wire: "Wire") -> Iterator[str]:
 @contextmanager
 def pseudo_terminal() -> Iterator[tuple[int, str]]:
     """Yield the descriptor of the servos' end, and the name of the port for the host."""
+    require_pseudo_terminals()
+    import tty  # Windows cannot import it.
+
     servo_end, host_end = os.openpty()  # Holding the host's end open lets hosts come and go.
     try:
         tty.setraw(host_end)
