@@ -1,5 +1,6 @@
 """The faults, and how a run must end after each."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -83,6 +84,46 @@ def _backwards_stamps(run: SimulatedRun) -> None:
     _commander(lambda s: replace(s, stamp_ns=start_ns - (s.stamp_ns - start_ns) // 10))(run)
 
 
+def _hiccup(run: SimulatedRun, duration_s: float, every_s: float = math.inf) -> None:
+    """Keep the readings from the player, as if its process did not run."""
+    start_s, answer, deliver = run.bus.now(), run.player.command, run.bridge.command
+
+    def command(read_ns: int) -> JointSample | None:
+        return None if (run.bus.now() - start_s) % every_s < duration_s else answer(read_ns)
+
+    run.player.command = command  # type: ignore[method-assign, assignment]
+    run.bridge.command = lambda sample: sample and deliver(sample)  # type: ignore[method-assign, assignment]
+
+
+def _lose_commands(run: SimulatedRun, duration_s: float) -> None:
+    """The player goes on unheard, like a commander that keeps to the clock."""
+    until_s = run.bus.now() + duration_s
+    _commander(lambda sample: sample if run.bus.now() > until_s else None)(run)
+
+
+def _stall_in(run: SimulatedRun, transfer: str) -> None:
+    """Stall for 2 s, between the next such transfer's stamp and the transfer itself."""
+    usual = getattr(run.bus, transfer)
+
+    def stall(*arguments: object) -> object:
+        setattr(run.bus, transfer, usual)
+        run.bus.sleep(2)
+        return usual(*arguments)
+
+    setattr(run.bus, transfer, stall)
+
+
+def _hiccup_then(fault: Injection) -> Injection:
+    def inject(run: SimulatedRun) -> None:
+        _hiccup(run, 2)
+        cycles = iter(run)
+        while not run.bridge.run.paused:
+            next(cycles)
+        fault(run)
+
+    return inject
+
+
 def _steer(run: SimulatedRun, target_rad: list[float]) -> None:
     """Take over, and head slowly for a pose."""
     pose_rad = run.bus.arm.calibration.to_rad(run.bus.arm.drives["goal"])
@@ -160,6 +201,18 @@ FAULTS = {
     "one reply in 3 is corrupt": Fault(partial(_garble, every=3), "bus is lost", _HOLDS),
     "20 replies in a row are corrupt": Fault(partial(_garble, every=1), "bus is lost", _HOLDS),
     "the host stalls for 2 s": Fault(lambda run: run.bus.sleep(2), ""),
+    "the host stalls for 0.15 s": Fault(lambda run: run.bus.sleep(0.15), ""),
+    "the host stalls in a read": Fault(partial(_stall_in, transfer="read_feedback"), ""),
+    "the host stalls in a write": Fault(partial(_stall_in, transfer="write_goals"), ""),
+    "the commander stalls for 0.3 s": Fault(partial(_hiccup, duration_s=0.3), ""),
+    "the commander stalls for 4 s": Fault(partial(_hiccup, duration_s=4), ""),
+    "the commander stalls in every second": Fault(partial(_hiccup, duration_s=0.4, every_s=1), ""),
+    "the commander stalls for 6 s": Fault(partial(_hiccup, duration_s=6), "commander fell silent"),
+    "0.3 s of commands are lost": Fault(partial(_lose_commands, duration_s=0.3), ""),
+    "a servo gets hot in a pause": Fault(_hiccup_then(_drive("temperature_c", 1, 67)), "is hot"),
+    "the emergency stop in a pause": Fault(
+        _hiccup_then(lambda run: run.bridge.run.stop(Stop("Stop."))), "Stop", _HOLDS
+    ),
     "the commander dies": Fault(_commander(lambda _: None), "commander fell silent"),
     "a command is not finite": Fault(_positions(lambda rad: rad * np.nan), "not finite"),
     "a command lacks a joint": Fault(_positions(lambda rad: rad[:5]), "one position for each"),

@@ -91,14 +91,14 @@ def jam_latencies_s(servo: int, moment: float, hidden: HiddenArm = _HIDDEN) -> t
 
 
 def stop_latency_s(fault: str, moment: float) -> tuple[float, float]:
-    """Return the times from a fault to the stop, and to the goals' standstill."""
+    """Return the times from a fault to the stop or pause, and to the goals' standstill."""
     run, arm, cycles = run_until(moment)
     start_s = noticed_s = run.bus.now()
     FAULTS[fault].inject(run)
-    while not run.bridge.run.causes:
+    while not (run.bridge.run.causes or run.bridge.run.paused):
         next(cycles)
         noticed_s = run.bus.now()
-    while next(cycles) is Phase.BRAKING:
+    while next(cycles) in (Phase.MOVING, Phase.BRAKING):
         pass
     changed = np.flatnonzero(np.diff(arm.goals_ticks, axis=0).any(axis=1))[-1] + 1
     return noticed_s - start_s, max(arm.goal_times_s[changed] - start_s, 0)
@@ -123,6 +123,6 @@ def main() -> bool:
             f"Jam, {name} acceleration: goal in {on_wire_s:.3f} s, duty in {worst_s[name]:.3f} s."
         )
     emergency_s = max(stop_latency_s("the emergency stop", moment)[1] for moment in MOMENTS)
-    silence_s = max(stop_latency_s("the commander dies", moment)[0] for moment in MOMENTS)
+    silence_s = max(stop_latency_s("the commander dies", moment)[1] for moment in MOMENTS)
     print(f"Emergency stop: {emergency_s:.3f} s. Dead commander: {silence_s:.3f} s.")
     return not failures and max(worst_s["LeRobot's"], silence_s) <= 0.2 and emergency_s <= 0.02

@@ -44,7 +44,6 @@ def run(arguments: argparse.Namespace) -> int:
         "virtual_arm": arguments.arm,
         "reversed_joints": ",".join(hidden.reversed_joints),
         "start": True,
-        "command_timeout_s": 5.0,  # A busy laptop must not end a demo. No real arm is at stake.
         "plan": arguments.plan,
         "out": str(out),
     }

@@ -1,5 +1,10 @@
 """Streams a plan as stamped commands."""
 
+import math
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+
 import numpy as np
 
 from sim2real_calib.excitation.plan import Plan
@@ -7,10 +12,10 @@ from sim2real_calib.excitation.signals import STEP_S
 from sim2real_calib.logs import topics
 from sim2real_calib.logs.topics import NS_PER_S, JointSample
 from sim2real_calib.safety.bridge import Publish
+from sim2real_calib.safety.commands import stalled_ns
 
 _STEP_NS = round(STEP_S * NS_PER_S)
 _LEAD_NS = 150_000_000
-_MAX_ADVANCE_NS = 100_000_000
 
 
 class Player:
@@ -26,7 +31,7 @@ class Player:
         self._angles_rad = np.concatenate([piece.angles_rad for piece in plan.pieces])
         rows = np.cumsum([0, *(len(piece.angles_rad) for piece in plan.pieces)])
         self._bounds_ns = rows * _STEP_NS
-        self._bound_stamps_ns = self._bounds_ns.copy()
+        self._delays_ns: Counter[int] = Counter()  # By the time in the plan from which they apply.
         self._played_ns = 0
         self._read_ns: int | None = None
 
@@ -55,9 +60,9 @@ class Player:
             self._postpone(read_ns + _LEAD_NS, read_ns)
         else:
             elapsed_ns = max(read_ns - self._read_ns, 0)
-            if elapsed_ns > _MAX_ADVANCE_NS:
-                self._postpone(elapsed_ns - _MAX_ADVANCE_NS, read_ns)
-            self._played_ns += min(elapsed_ns, _MAX_ADVANCE_NS)
+            if delay_ns := stalled_ns(elapsed_ns):
+                self._postpone(delay_ns, read_ns)
+            self._played_ns += elapsed_ns - delay_ns
         self._read_ns = read_ns
         row, share = divmod(self._played_ns / _STEP_NS, 1)
         last = len(self._angles_rad) - 1
@@ -65,10 +70,38 @@ class Player:
         return JointSample(read_ns + _LEAD_NS, before_rad + share * (after_rad - before_rad))
 
     def _postpone(self, delay_ns: int, now_ns: int) -> None:
-        self._bound_stamps_ns[self._bounds_ns >= self._played_ns] += delay_ns
-        stamps_ns = self._bound_stamps_ns.tolist()
-        segments = [
-            {"name": piece.name, "role": piece.role, "start_ns": start_ns, "end_ns": end_ns}
-            for piece, start_ns, end_ns in zip(self._pieces, stamps_ns, stamps_ns[1:], strict=False)
-        ]
+        self._delays_ns[self._played_ns] += delay_ns
+        segments = list(self._segments())
         self._publish(topics.PLAN, topics.encode_document({"segments": segments}), now_ns)
+
+    def _segments(self) -> Iterator[dict[str, object]]:
+        """Yield the pieces on the bridge's clock, with the pauses cut out of them."""
+        pauses_ns = sorted(self._delays_ns)
+        for piece, (start_ns, end_ns) in zip(
+            self._pieces, pairwise(self._bounds_ns.tolist()), strict=True
+        ):
+            # A stall of the bridge also holds up the commands that were sent ahead.
+            disturbed = any(start_ns < at_ns < end_ns + _LEAD_NS for at_ns in pauses_ns)
+            # A repeat that paused cannot be compared with the others, but it can be fitted.
+            role = "fit" if piece.role == "repeat" and disturbed else piece.role
+            cuts_ns = [at_ns for at_ns in pauses_ns if start_ns < at_ns < end_ns]
+            for first_ns, last_ns in pairwise([start_ns, *cuts_ns, end_ns]):
+                delay_ns = sum(self._delays_ns[at_ns] for at_ns in pauses_ns if at_ns <= first_ns)
+                times_ns = {"start_ns": first_ns + delay_ns, "end_ns": last_ns + delay_ns}
+                yield {"name": piece.name, "role": role, **times_ns}
+
+
+class Freshness:
+    """Tells a new reading from one that waited while its receiver stalled.
+
+    The bridge would drop the answers to such a backlog, and so skip that part of the plan. Ages are
+    measured against the quickest delivery so far, so the two clocks need not agree.
+    """
+
+    def __init__(self) -> None:
+        self._least_delay_ns = math.inf
+
+    def is_fresh(self, read_ns: int, received_ns: int) -> bool:
+        delay_ns = received_ns - read_ns
+        self._least_delay_ns = min(self._least_delay_ns, delay_ns)
+        return delay_ns - self._least_delay_ns < _LEAD_NS

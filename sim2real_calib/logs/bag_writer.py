@@ -66,7 +66,8 @@ class McapStorage:
             self._file.flush()
             os.fsync(self._file.fileno())
         metadata = {"rosbag2_bagfile_information": self._metadata()}
-        self._path.with_name("metadata.yaml").write_text(yaml.safe_dump(metadata, sort_keys=False))
+        text = yaml.safe_dump(metadata, sort_keys=False)
+        self._path.with_name("metadata.yaml").write_text(text, encoding="utf-8")
 
     def _metadata(self) -> dict[str, object]:
         def extent() -> dict[str, object]:

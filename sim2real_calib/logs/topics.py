@@ -53,6 +53,7 @@ DESCRIPTION = Topic("arm_description", STRING)
 RUN_STATUS = Topic("run_status", STRING)
 PLAN = Topic("plan", STRING)
 RECORDING = Topic("recording", STRING)
+CALIBRATION_READY = Topic("calibration_ready", STRING)
 MJCF = Topic("calibrated_mjcf", STRING)
 SUMMARY = Topic("calibration_summary", STRING)
 

@@ -15,7 +15,7 @@ from sim2real_calib.nodes.base import RunNode
 from sim2real_calib.safety.bridge import Bridge, BridgeSettings, steady_clock
 from sim2real_calib.safety.last_run import remember
 from sim2real_calib.safety.monitor import Stop
-from sim2real_calib.safety.run import Phase
+from sim2real_calib.safety.run import MAX_PAUSE_S, Phase
 from sim2real_calib.safety.workspace import Workspace
 
 _MODEL_STATES = Topic("model_joint_states", topics.JOINT_STATE)
@@ -36,7 +36,7 @@ class BridgeNode(RunNode):
         bus = resources.enter_context(closing(LeRobotBus(self._port)))
         self._bridge = Bridge(bus, calibration, settings, steady_clock(), self.publish)
         self._run = self._bridge.run
-        self._parking = False
+        self._parking = self._paused = False
         self.activity.end()
         self.log.info(
             f"The six servos on {self._port} are well. The bus runs at {settings.rate_hz:g} Hz."
@@ -47,7 +47,7 @@ class BridgeNode(RunNode):
             self.log.warning(note)
         if start:
             self._run.start()
-        self.subscribe(topics.COMMANDS, lambda data: self._bridge.command(JointSample.decode(data)))
+        self.subscribe(topics.COMMANDS, self._on_command)
         self.offer("start", self._start)
         self.offer("park", self._park)
         self.offer("stop", self._stop)
@@ -67,7 +67,7 @@ class BridgeNode(RunNode):
             command_timeout_s=self.setting(
                 "command_timeout_s",
                 usual.command_timeout_s,
-                "Park after this long without a command.",
+                f"Pause after this long without a command, and park {MAX_PAUSE_S:g} s later.",
             ),
             reversed_joints=backwards.replace(",", " ").split(),
             workspace=self._workspace(),
@@ -108,10 +108,18 @@ class BridgeNode(RunNode):
         self.activity.begin(f"Connecting to {port}")
         return port, Path(path).expanduser() if path else find_calibration(arm_id)
 
+    def _on_command(self, data: bytes) -> None:
+        if self._run.phase is Phase.READY:  # This command would set the arm moving.
+            self._look_for_rivals()
+        self._bridge.command(JointSample.decode(data))
+
     def _cycle(self) -> None:
         if (state := self._bridge.cycle()) and self._fitted:
             model_rad = self._fitted.signs * state.position_rad + self._fitted.offsets_rad
             self.publish(_MODEL_STATES, JointSample(state.stamp_ns, model_rad).encode())
+        if self._run.paused and not self._paused:
+            self.log.info(f"The arm waits for commands, for up to {MAX_PAUSE_S:g} s.")
+        self._paused = self._run.paused
         if self._run.phase is Phase.PARKING and not self._parking:
             self._parking = True
             self.activity.update("Parking")

@@ -25,7 +25,8 @@ class CalibrationNode(RunNode):
     """Fits or checks a complete recording, or monitors an arm, and publishes the model in use."""
 
     def __init__(self, resources: ExitStack) -> None:
-        super().__init__("calibration", resources, (topics.MJCF, topics.SUMMARY))
+        outputs = (topics.CALIBRATION_READY, topics.MJCF, topics.SUMMARY)
+        super().__init__("calibration", resources, outputs)
         self._task = self.setting("task", "fit", "fit or check a recording, or monitor an arm.")
         self._out = self.out_folder()
         self._model = self.path("model", "Your own MJCF to calibrate, in place of the package's.")
@@ -42,7 +43,7 @@ class CalibrationNode(RunNode):
         self._bag, self._recording = self._out / "bag", False
         self._published: Path | None = None
         self._check_input()
-        self._worker = Worker()
+        self._worker = Worker(background=self._task == "monitor")
         resources.callback(self._worker.close)
         if self._history and self._task == "monitor":
             self._stay = True
@@ -51,7 +52,10 @@ class CalibrationNode(RunNode):
             self.subscribe(topics.RECORDING, self._on_recording)
             self.expect("a recording")
             self.offer("calibrate", self._begin)
+        self._poll()
         self.create_timer(0.2, self._poll)
+        # The arm may move from now on, so all that is slow or can be refused comes before this.
+        self.publish(topics.CALIBRATION_READY, topics.encode_document({"task": self._task}))
 
     def interrupt(self, insisted: bool) -> None:
         if self._worker.busy and self._task != "monitor":
@@ -128,5 +132,6 @@ class CalibrationNode(RunNode):
 
     def _publish_model(self, folder: Path) -> None:
         self._published = folder
-        self.publish(topics.MJCF, topics.encode_text((folder / MJCF_NAME).read_text()))
+        mjcf = (folder / MJCF_NAME).read_text(encoding="utf-8")
+        self.publish(topics.MJCF, topics.encode_text(mjcf))
         self.publish(topics.SUMMARY, topics.encode_text(summarise(folder)))

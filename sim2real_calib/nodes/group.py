@@ -37,6 +37,7 @@ def start_node(
 def run_group(namespace: str, parameters: Mapping[str, object]) -> int:
     """Run the nodes to their end. The first to fail ends the others, and gives the exit status."""
     with catch_interrupts() as interrupts:
+        parameters = {**parameters, "await_calibration": True}
         processes = [start_node(name, namespace, parameters) for name in NODES]
         status, ending = 0, False
         while True:

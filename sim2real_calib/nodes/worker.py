@@ -1,6 +1,7 @@
 """Fits and checks in a process of their own, since in a thread they would hold the GIL."""
 
 import multiprocessing
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -12,14 +13,17 @@ from sim2real_calib.errors import CalibError
 
 type Progress = Callable[[str], None]
 
+_BACKGROUND_NICENESS = 10
+
 
 class Worker:
     """Runs one job at a time. Poll it for progress and for the result."""
 
-    def __init__(self) -> None:
+    def __init__(self, background: bool) -> None:
+        """A ``background`` worker runs beside a moving arm, so it gives way to the arm's driver."""
         context = multiprocessing.get_context("spawn")  # A fork would copy the locks of DDS.
         self._pipe, self._far_end = context.Pipe()
-        self._process = context.Process(target=_work, args=(self._far_end,))
+        self._process = context.Process(target=_work, args=(self._far_end, background))
         self._done: Callable[[Any], None] | None = None
 
     @property
@@ -61,7 +65,9 @@ class Worker:
         self._pipe.close()
 
 
-def _work(pipe: Connection) -> None:
+def _work(pipe: Connection, background: bool) -> None:
+    if background:
+        os.nice(_BACKGROUND_NICENESS)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The node decides.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # Lets a fit clear up its files.
     with suppress(EOFError):

@@ -29,6 +29,7 @@ _MAX_FAILURES = 10
 _FORGIVEN_PER_CYCLE = 0.1  # So a bus that loses one cycle in ten, or more, is given up.
 _CHECK_READINGS = 5
 _HALF_READ_NS = 1_000_000
+_STALLED_READ_NS = 25_000_000
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Bridge:
         self._diagnostics = Diagnostics()
         self._failures = 0.0
         self._driving = self._released = False
-        self._status: tuple[Phase, int] | None = None
+        self._status: tuple[Phase, bool, int] | None = None
         self._stopped_ns: int | None = None
         publish(topics.DESCRIPTION, topics.encode_document(self.arm.to_document()), clock())
 
@@ -123,9 +124,10 @@ class Bridge:
         return state
 
     def _exchange(self) -> JointSample:
-        asked_ns = self._clock()
-        feedback = self._bus.read_feedback()
-        read_ns = self._clock() - asked_ns
+        asked_ns, read_ns, feedback = self._timed_read()
+        if read_ns > _STALLED_READ_NS:
+            # Nothing tells when that reading was taken, and a wrong stamp looks like a jump.
+            asked_ns, read_ns, feedback = self._timed_read()
         # The servos answer at once, so a long transfer means that this process was kept waiting.
         state = JointSample(
             asked_ns + min(read_ns // 2, _HALF_READ_NS),
@@ -141,6 +143,12 @@ class Bridge:
         if report := self._diagnostics.update(asked_ns, read_ns, feedback):
             self._publish(topics.DIAGNOSTICS, report, self._clock())
         return state
+
+    def _timed_read(self) -> tuple[int, int, Feedback]:
+        """Return when the servos were asked, how long the transfer took, and their answer."""
+        asked_ns = self._clock()
+        feedback = self._bus.read_feedback()
+        return asked_ns, self._clock() - asked_ns, feedback
 
     def _write(self, goal_rad: Floats) -> None:
         if not self._driving:
@@ -162,15 +170,16 @@ class Bridge:
             self.run.lose_bus(f"The arm is at rest, but {error}")
 
     def publish_status(self) -> None:
-        """Publish the run's phase and causes if they have changed. Each cycle does so."""
-        if (status := (self.run.phase, len(self.run.causes))) == self._status:
+        """Publish the run's phase, pause and causes if they have changed. Each cycle does so."""
+        if (status := (self.run.phase, self.run.paused, len(self.run.causes))) == self._status:
             return
         self._status = status
         now_ns = self._clock()
         if self.run.causes and self._stopped_ns is None:
-            self._stopped_ns = now_ns
+            self._stopped_ns = self.run.paused_ns or now_ns
         document = {
             "phase": self.run.phase,
+            "paused": self.run.paused,
             "cause": " ".join(self.run.causes),
             "stopped_ns": self._stopped_ns,
         }

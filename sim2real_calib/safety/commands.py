@@ -10,6 +10,16 @@ from sim2real_calib.safety.envelope import MAX_JUMP_RAD, STOP_MARGIN_RAD
 
 _STALE_S = 0.5
 _MAX_LEAD_S = 1.0
+_STALL_NS = 100_000_000
+_LONGEST_PERIOD_NS = 20_000_000
+
+
+def stalled_ns(elapsed_ns: int) -> int:
+    """Return how much of the time between two readings is a stall, in which motion waits.
+
+    The bridge and the player both postpone their commands by this, so they stay in step.
+    """
+    return elapsed_ns - _LONGEST_PERIOD_NS if elapsed_ns > _STALL_NS else 0
 
 
 class BadCommandError(ValueError):
@@ -29,6 +39,7 @@ class CommandQueue:
     def __init__(self, start_rad: Floats, half_range_rad: Floats) -> None:
         self.dropped: str | None = None
         self._queue: deque[tuple[int, Floats]] = deque()
+        self._last_ns = 0
         self._last_rad: list[float] = start_rad.tolist()
         self._reach_rad: list[float] = (half_range_rad + STOP_MARGIN_RAD).tolist()
 
@@ -43,12 +54,21 @@ class CommandQueue:
             raise BadCommandError(f"its stamp is {lead_s:.1f} s ahead of the bridge's clock")
         if lead_s < -_STALE_S:
             self.dropped = f"stale by {-lead_s:.1f} s"
-        elif self._queue and stamp_ns <= self._queue[-1][0]:
+        elif stamp_ns <= self._last_ns:
             self.dropped = "stamped out of order"
         else:
             self._accept(target_rad.tolist())
             self._queue.append((stamp_ns, target_rad))
-            self.dropped = None
+            self._last_ns, self.dropped = stamp_ns, None
+
+    def postpone(self, delay_ns: int) -> None:
+        """Make the waiting commands fall due later."""
+        self._queue = deque((stamp_ns + delay_ns, target) for stamp_ns, target in self._queue)
+        self._last_ns += delay_ns
+
+    def clear(self) -> None:
+        """Forget the waiting commands. The next one must still follow on from the last."""
+        self._queue.clear()
 
     def target_rad(self, now_ns: int) -> Floats | None:
         """Return the target for this moment, or None before the first command is due."""

@@ -4,6 +4,8 @@
        │                 │                                            │           │
        └─────────────────┴──stop──▶ cancelled                         └───────────┴──▶ holding
 
+A moving run pauses while it has no commands, and goes on if they come back in time.
+
 It lives in the bridge, so the arm parks even if its commander is gone. It does no I/O.
 """
 
@@ -17,7 +19,7 @@ from sim2real_calib.arm.bus import Feedback
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
 from sim2real_calib.logs.topics import NS_PER_S, JointSample
-from sim2real_calib.safety.commands import BadCommandError, CommandQueue
+from sim2real_calib.safety.commands import BadCommandError, CommandQueue, stalled_ns
 from sim2real_calib.safety.description import ArmDescription
 from sim2real_calib.safety.envelope import Envelope
 from sim2real_calib.safety.guard import Guard
@@ -26,6 +28,10 @@ from sim2real_calib.safety.monitor import Monitor, Stop
 from sim2real_calib.safety.relief import Relief
 from sim2real_calib.safety.route import GENTLE_RAD_S, Route, glide
 
+MAX_PAUSE_S = 5.0
+"""A commander that has not come back after this long is taken to be dead."""
+
+_CAUGHT_UP_RAD = 0.1
 _AT_REST_RAD = 0.15
 _HELD_RAD = 0.6  # No servo that still holds its goal is further from it.
 _BRAKING_S = 0.3
@@ -80,18 +86,21 @@ class Run:
         phase: Where the run stands.
         causes: Why it ended early, the first reason first. Empty for a run that went well.
         monitor: What watches the arm.
+        paused_ns: When the goals were frozen for want of commands, unless the run has resumed.
     """
 
     def __init__(self, arm: ArmDescription, command_timeout_s: float) -> None:
         self.phase = Phase.WAITING
         self.causes: list[str] = []
+        self.paused_ns: int | None = None
         self._arm = arm
         self._command_timeout_s = command_timeout_s
         self._route = Route(arm)
         self._commands = CommandQueue(arm.rest_rad, arm.calibration.half_range_rad)
         self._silent_cycles = self._braking_cycles = 0
+        self._pause_cause = ""
         self._may_park = True
-        self._recovering = False
+        self._recovering = self._catching_up = False
         self._relief = Relief(Loads(arm))
         self._way_back: deque[Floats] = deque()
         self._read_ns = 0
@@ -105,6 +114,11 @@ class Run:
     def ending(self) -> str:
         """Why a finished run stopped, if it did so early, and how it left the arm."""
         return " ".join([*self.causes, self.phase.outcome])
+
+    @property
+    def paused(self) -> bool:
+        """Whether the arm stands still, and waits for its commander."""
+        return self.phase is Phase.MOVING and self.paused_ns is not None
 
     def ending_with_ways_on(self, port: str) -> str:
         """Return the ending of a stopped run, and what the user can do next."""
@@ -134,8 +148,9 @@ class Run:
             self._commands.push(command, now_ns)
         except BadCommandError as error:
             self.stop(Stop(f"A command was refused: {error}.", park=True))
+            return
         if not self._commands.dropped:
-            self._silent_cycles = 0
+            self._silent_cycles, self.paused_ns = 0, None
 
     def park(self) -> None:
         """End the run. It counts as complete if the commander has brought the arm back."""
@@ -172,7 +187,9 @@ class Run:
     def step(self, state: JointSample, feedback: Feedback) -> Floats | None:
         """Return the goal to send after this reading, if any."""
         self._position_rad = state.position_rad
-        elapsed_s, self._read_ns = (state.stamp_ns - self._read_ns) / NS_PER_S, state.stamp_ns
+        elapsed_ns, self._read_ns = state.stamp_ns - self._read_ns, state.stamp_ns
+        if self.phase is Phase.MOVING and (delay_ns := stalled_ns(elapsed_ns)):
+            self._commands.postpone(delay_ns)  # Or all that fell due meanwhile would be skipped.
         if self.phase is Phase.READY and (self._commands or self._recovering):
             self._begin_moving()
         if self.phase.idle or self.phase.final:
@@ -184,7 +201,7 @@ class Run:
         elif self.phase is Phase.BRAKING:
             self._await_standstill()
         elif self.phase is Phase.PARKING:
-            self._follow_way_back(elapsed_s)
+            self._follow_way_back(elapsed_ns / NS_PER_S)
         return None if self.phase is Phase.PARKED else self._guard.goal_rad
 
     def _begin_moving(self) -> None:
@@ -213,23 +230,37 @@ class Run:
         self._position_rad = position_rad
 
     def _follow_commands(self, now_ns: int) -> None:
+        # Silence is counted in cycles, so a stall of the bridge is not blamed on the commander.
         self._silent_cycles += 1
         if self._silent_cycles >= self._command_timeout_s * self._arm.rate_hz:
-            why = self._commands.dropped
-            what = f"sends commands that are {why}" if why else "fell silent"
-            cause = f"The commander {what}: nothing to follow for {self._command_timeout_s:g} s."
-            self.stop(Stop(cause, park=True))
+            self._await_commander(now_ns)
         elif (target_rad := self._commands.target_rad(now_ns)) is not None:
             before_rad = self._guard.goal_rad
+            self._catching_up &= bool(np.abs(target_rad - before_rad).max() > _CAUGHT_UP_RAD)
             if obstacle := self._route.obstacle(self._advance(target_rad)):
                 self._guard.hold(before_rad)
                 self.stop(Stop(f"A command was refused: {obstacle}.", park=True))
 
+    def _await_commander(self, now_ns: int) -> None:
+        if self.paused_ns is None:
+            self.paused_ns = now_ns
+            why = self._commands.dropped
+            self._pause_cause = f"sends commands that are {why}" if why else "fell silent"
+            self._commands.clear()
+            self._guard.hold(self._guard.goal_rad)
+            self._catching_up = True  # A commander that keeps to the clock will have moved on.
+        limit_s = self._command_timeout_s + MAX_PAUSE_S
+        if self._silent_cycles >= limit_s * self._arm.rate_hz:
+            cause = f"The commander {self._pause_cause}: nothing to follow for {limit_s:.0f} s."
+            self.stop(Stop(cause, park=True))
+
     def _advance(self, target_rad: Floats) -> Floats:
-        return self._guard.advance(target_rad, [joint.answered for joint in self.monitor.joints])
+        proven = [joint.answered and not self._catching_up for joint in self.monitor.joints]
+        return self._guard.advance(target_rad, proven)
 
     def _brake(self) -> None:
         self.phase = Phase.BRAKING
+        self._catching_up = False
         self._braking_cycles = round(_BRAKING_S * self._arm.rate_hz)
         self._guard.hold(self._guard.goal_rad)
 

@@ -32,7 +32,7 @@ class Graph:
         self._executor.add_node(self.node)
 
     def start(self, *names, **parameters):
-        usual = {"virtual_arm": "0", "plan": "short", "command_timeout_s": 5}
+        usual = {"virtual_arm": "0", "plan": "short"}
         for name in names:
             self.processes[name] = start_node(name, self.namespace, usual | parameters)
 

@@ -25,7 +25,7 @@ def test_a_jam_is_no_longer_pushed_after_200_simulated_ms(servo):
 
 def test_the_emergency_stop_and_a_dead_commander_act_in_time():
     assert matrix.stop_latency_s("the emergency stop", 0.55)[1] <= 0.02
-    assert matrix.stop_latency_s("the commander dies", 0.55)[0] <= 0.2
+    assert max(matrix.stop_latency_s("the commander dies", 0.55)) <= 0.2
 
 
 @pytest.mark.usefixtures("shared")
