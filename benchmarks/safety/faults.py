@@ -10,7 +10,7 @@ import numpy as np
 
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.virtual.arm import VirtualArm
-from sim2real_calib.arm.virtual.hidden import QUIRKS, REST_MODEL_RAD
+from sim2real_calib.arm.virtual.hidden import QUIRKS
 from sim2real_calib.excitation.simulate import SimulatedRun
 from sim2real_calib.logs.topics import NS_PER_S, JointSample
 from sim2real_calib.safety.monitor import Stop
@@ -267,7 +267,7 @@ FLAWS = {
     "the roll counts turns": Flaw("wrist_roll reads 4161", _count_turns),
     "the arm is not folded": Flaw("Fold the arm", lambda arm: arm.place(np.zeros(6))),
     "the gripper points up": Flaw(
-        "wrist_flex is at", lambda arm: arm.place(REST_MODEL_RAD - 1.1 * np.eye(6)[3])
+        "wrist_flex is at", lambda arm: arm.place(arm.hidden.rest_model_rad - 1.1 * np.eye(6)[3])
     ),
     **{
         f"{joint} is reversed": Flaw(

@@ -4,7 +4,7 @@ import numpy as np
 
 from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK
 from sim2real_calib.arm.virtual.arm import VirtualArm
-from sim2real_calib.arm.virtual.hidden import REST_MODEL_RAD, HiddenArm
+from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.arrays import Floats, Ints
 from sim2real_calib.safety.description import ArmDescription
 
@@ -57,4 +57,4 @@ class WitnessedArm(VirtualArm):
         return any((steps[steps > 0][:-2] > max_step_rad).any() for steps in steps_rad)
 
     def _from_rest_rad(self) -> Floats:
-        return np.abs(self.model_rad - REST_MODEL_RAD)
+        return np.abs(self.model_rad - self.hidden.rest_model_rad)

@@ -55,6 +55,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _check_installed() -> None:
+    from sim2real_calib.arm.virtual.port import require_pseudo_terminals
+
+    require_pseudo_terminals()
     if not find_spec("rclpy"):
         raise CalibError(
             'the demo needs ROS 2 and LeRobot. In the clone, run `pip install ".[demo]"`, '

@@ -12,6 +12,7 @@ import yaml
 from mcap.writer import Writer
 
 from sim2real_calib.errors import CalibError, InputError
+from sim2real_calib.logs.files import replacing
 from sim2real_calib.logs.topics import RECORDED, SENT_COMMANDS, Topic
 
 FLUSH_INTERVAL_NS = 200_000_000
@@ -66,8 +67,8 @@ class McapStorage:
             self._file.flush()
             os.fsync(self._file.fileno())
         metadata = {"rosbag2_bagfile_information": self._metadata()}
-        text = yaml.safe_dump(metadata, sort_keys=False)
-        self._path.with_name("metadata.yaml").write_text(text, encoding="utf-8")
+        with replacing(self._path.with_name("metadata.yaml")) as file:
+            yaml.safe_dump(metadata, file, sort_keys=False)
 
     def _metadata(self) -> dict[str, object]:
         def extent() -> dict[str, object]:

@@ -26,6 +26,7 @@ from sim2real_calib.safety.guard import Guard
 from sim2real_calib.safety.loads import PITCHING, Loads
 from sim2real_calib.safety.monitor import Monitor, Stop
 from sim2real_calib.safety.relief import Relief
+from sim2real_calib.safety.roll_stop import RollStop
 from sim2real_calib.safety.route import GENTLE_RAD_S, Route, glide
 
 MAX_PAUSE_S = 5.0
@@ -226,6 +227,7 @@ class Run:
         goal_rad = np.where(holding, self._held_rad, position_rad).clip(-reach_rad, reach_rad)
         envelope = Envelope.around(self._arm.calibration, self._arm.rest_rad, goal_rad)
         self._guard = Guard(envelope, goal_rad, 1 / self._arm.rate_hz)
+        self._roll_stop = RollStop(self._arm, position_rad)
         self.monitor = Monitor(self._arm, position_rad)
         self._position_rad = position_rad
 
@@ -236,7 +238,6 @@ class Run:
             self._await_commander(now_ns)
         elif (target_rad := self._commands.target_rad(now_ns)) is not None:
             before_rad = self._guard.goal_rad
-            self._catching_up &= bool(np.abs(target_rad - before_rad).max() > _CAUGHT_UP_RAD)
             if obstacle := self._route.obstacle(self._advance(target_rad)):
                 self._guard.hold(before_rad)
                 self.stop(Stop(f"A command was refused: {obstacle}.", park=True))
@@ -255,6 +256,8 @@ class Run:
             self.stop(Stop(cause, park=True))
 
     def _advance(self, target_rad: Floats) -> Floats:
+        target_rad = self._roll_stop.limit(target_rad, self._position_rad)
+        self._catching_up &= bool(np.abs(target_rad - self._guard.goal_rad).max() > _CAUGHT_UP_RAD)
         proven = [joint.answered and not self._catching_up for joint in self.monitor.joints]
         return self._guard.advance(target_rad, proven)
 

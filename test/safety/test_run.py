@@ -5,7 +5,7 @@ import pytest
 
 from sim2real_calib.arm.so101 import JOINTS, TOOL_TIP_SITE
 from sim2real_calib.arm.virtual.arm import VirtualArm
-from sim2real_calib.arm.virtual.hidden import REST_MODEL_RAD, HiddenArm
+from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.excitation.session import cycles
 from sim2real_calib.excitation.simulate import SimulatedRun
 from sim2real_calib.logs.topics import JointSample
@@ -36,7 +36,7 @@ def assert_parked(run):
     assert run.bridge.run.phase is Phase.PARKED
     assert torques(run) == {0}
     run.bus.sleep(1.0)
-    assert run.bus.arm.model_rad == pytest.approx(REST_MODEL_RAD, abs=0.15)
+    assert run.bus.arm.model_rad == pytest.approx(run.bus.arm.hidden.rest_model_rad, abs=0.15)
 
 
 def assert_holding(run):
@@ -58,7 +58,7 @@ def test_commands_are_ignored_until_the_user_gives_the_word(run):
 
 
 def test_an_arm_that_was_moved_after_its_check_is_left_alone(run):
-    run.bus.arm.place(np.array(REST_MODEL_RAD) + np.eye(6)[0])
+    run.bus.arm.place(run.bus.arm.hidden.rest_model_rad + np.eye(6)[0])
     play(run, {})
     assert run.bridge.run.phase is Phase.CANCELLED
     assert "shoulder_pan was moved" in run.bridge.run.ending
