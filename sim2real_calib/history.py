@@ -1,15 +1,21 @@
-"""One arm's calibration folders, and the link ``current`` to the one in use."""
+"""One arm's calibration folders, and ``current``, which leads to the one in use.
 
-import fcntl
+``current`` is a symbolic link, or a copy of the folder where links are refused, as on Windows.
+Copying a history can also turn the link into such a folder, into a small file, or into nothing.
+"""
+
+import filecmp
 import json
-import os
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
+from os import PathLike
 from pathlib import Path
+
+from filelock import FileLock
 
 from sim2real_calib.change.baseline import Baseline
 from sim2real_calib.change.contest import contest
@@ -39,26 +45,41 @@ class Event:
         return f"{self.reason} {self.name} is now current.".lstrip()
 
 
-def in_use(folder: Path) -> Path:
+def in_use(folder: str | PathLike[str]) -> Path:
     """Return a history's current calibration, or else the folder itself."""
-    return History(folder).current or folder
+    folder = Path(folder)
+    if (folder / MANIFEST_NAME).exists():
+        return folder
+    history = History(folder.parent if folder.name == CURRENT_NAME else folder)
+    return history.current or folder
 
 
-@dataclass(frozen=True)
 class History:
-    """A folder of calibration folders. Nothing in it is ever changed or deleted but the link."""
+    """A folder of calibration folders, none of which is ever overwritten or deleted."""
 
-    root: Path
+    def __init__(self, root: str | PathLike[str]) -> None:
+        self.root = Path(root)
+        self._link = self.root / CURRENT_NAME
 
     @property
     def current(self) -> Path | None:
         """The folder in use, under its own name, so that a later switch does not affect it."""
-        link = self.root / CURRENT_NAME
-        return self.root / link.readlink() if link.is_symlink() else None
+        link = self._link
+        if link.is_symlink():
+            return self.root / link.readlink()
+        folders, journalled = self.folders(), self._last_journalled()
+        if (link / MANIFEST_NAME).exists():
+            # One calibration may have been added twice.
+            folders.sort(key=lambda folder: folder.name != journalled)
+            return next((folder for folder in folders if _is_copy(link, folder)), link)
+        # Git and some zip tools write a link as a file that holds its target.
+        named = link.read_text("utf-8", "replace").strip() if link.is_file() else None
+        by_name = {folder.name: folder for folder in folders}
+        return next((by_name[name] for name in (named, journalled) if name in by_name), None)
 
     def folders(self) -> list[Path]:
         found = (path.parent for path in self.root.glob(f"[!.]*/{MANIFEST_NAME}"))
-        return sorted(folder for folder in found if not folder.is_symlink())
+        return sorted(each for each in found if each != self._link and not each.is_symlink())
 
     def find(self, name: str) -> Path:
         folders = {folder.name: folder for folder in self.folders()}
@@ -69,12 +90,12 @@ class History:
         )
 
     def events(self) -> list[Event]:
-        path = self.root / _JOURNAL_NAME
-        try:
-            lines = path.read_text("utf-8").splitlines() if path.exists() else []
-            return [Event(**json.loads(line)) for line in lines]
-        except (OSError, TypeError, ValueError) as error:
-            raise InputError(f"cannot read {path}: {error}") from error
+        """Return the journal, without any line that a crash or a full disk has torn."""
+        events = []
+        for line in self._read_journal().splitlines():
+            with suppress(TypeError, ValueError):
+                events.append(Event(**json.loads(line)))
+        return events
 
     def new_folder(self) -> Path:
         """Return a path in the history that is not taken, named for the time."""
@@ -82,12 +103,12 @@ class History:
         paths = (self.root / (f"{stamp}_{n}" if n else stamp) for n in count())
         return next(path for path in paths if not path.exists())
 
-    def offer(self, folder: Path, held_out: Sequence[Recording]) -> Event:
+    def offer(self, folder: str | PathLike[str], held_out: Sequence[Recording]) -> Event:
         """Add a calibration, and make it current if it is the first or beats the present one.
 
         A folder from elsewhere is copied. ``held_out`` is as for ``contest``.
         """
-        folder = (offered := Baseline.load(folder)).folder
+        folder = (offered := Baseline.load(Path(folder))).folder
         if (self.root / MANIFEST_NAME).exists():
             raise InputError(
                 f"{self.root} is a calibration, and a history is a folder of those. "
@@ -98,6 +119,11 @@ class History:
             raise InputError(f"the history {self.root} cannot lie within the calibration {folder}")
         with self._locked():
             present = self.current
+            if not present and any(each.resolve() != folder for each in self.folders()):
+                raise InputError(
+                    f"{self.root} holds calibrations, but nothing says which is current, so there "
+                    "is none to judge a new one against. Name it first, with --roll-back NAME."
+                )
             if present and not held_out:
                 raise InputError(
                     f"{folder} holds no bag to judge it on. With --on, give the bag that it was "
@@ -114,46 +140,106 @@ class History:
         """Make this calibration current, or else the one that the present one replaced."""
         self.find(name or CURRENT_NAME)
         with self._locked():
-            if name is None:
-                present = self.find(CURRENT_NAME).name
-                own = [each for each in self.events() if each.name == present]
-                # One that was refused can only have become current by a roll-back.
-                earlier = [e.before for e in own if e.action == "promoted"] or [
-                    e.before for e in own
-                ]
-                if not earlier or not (name := earlier[-1]):
-                    raise InputError(f"{present} replaced no calibration. Name the one you want.")
-            Baseline.load(folder := self.find(name))
+            folder = self.find(name or self._replaced())
+            Baseline.load(folder)
             return self._record("restored", folder, "")
 
+    def _replaced(self) -> str:
+        """Name the calibration that the present one took over from."""
+        present, journalled = self.find(CURRENT_NAME).name, self._last_journalled()
+        if journalled and journalled != present:  # The journal has lost the last switch.
+            return journalled
+        own = [each for each in self.events() if each.name == present and each.before != present]
+        # One that was refused can only have become current by a roll-back.
+        own = [each for each in own if each.action == "promoted"] or own
+        if not own or not own[-1].before:
+            raise InputError(f"{present} replaced no calibration. Name the one you want.")
+        return own[-1].before
+
+    def _last_journalled(self) -> str | None:
+        """Name the calibration that was current after the journal's last line."""
+        if not (events := self.events()):
+            return None
+        return events[-1].before if events[-1].action == "refused" else events[-1].name
+
+    def _read_journal(self) -> bytes:
+        path = self.root / _JOURNAL_NAME
+        try:
+            return path.read_bytes() if path.exists() else b""
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from error
+
     def _copy(self, folder: Path) -> Path:
-        draft = self.root / ".copying"
-        shutil.rmtree(draft, ignore_errors=True)  # What an interrupted copy left.
+        _remove(draft := self.root / ".copying")  # What an interrupted copy left.
         shutil.copytree(folder, draft)
         return draft.rename(self.new_folder())
 
     def _record(self, action: str, folder: Path, reason: str) -> Event:
-        before = self.current.name if self.current else None
+        before = present.name if (present := self.current) else None
         event = Event(time.strftime("%Y-%m-%d %H:%M:%S"), action, folder.name, before, reason)
         if action != "refused":
-            # A rename is atomic, so a reader finds the old calibration or the new, never neither.
-            (draft := self.root / ".switching").unlink(missing_ok=True)
-            draft.symlink_to(folder.name)
-            draft.replace(self.root / CURRENT_NAME)
+            self._switch_to(folder)
+        torn = self._read_journal()[-1:] not in (b"", b"\n")
         with (self.root / _JOURNAL_NAME).open("a", encoding="utf-8") as journal:
-            journal.write(json.dumps(vars(event), ensure_ascii=False) + "\n")
+            journal.write("\n" * torn + json.dumps(vars(event), ensure_ascii=False) + "\n")
         return event
+
+    def _switch_to(self, folder: Path) -> None:
+        draft, replaced = self.root / ".switching", self.root / ".replaced"
+        _remove(draft)
+        _remove(replaced)
+        try:
+            draft.symlink_to(folder.name, target_is_directory=True)
+        except OSError:  # Windows refuses links to ordinary users, and FAT drives to everyone.
+            shutil.copytree(folder, draft)
+        try:
+            # A rename is atomic, so a reader finds the old calibration or the new, never neither.
+            draft.replace(self._link)
+        except OSError:  # Nothing replaces a folder in one step, nor a link to one on Windows.
+            self._link.rename(replaced)
+            draft.rename(self._link)
+            _remove(replaced)
+
+    def _mend(self) -> None:
+        """Make ``current`` lead to a calibration, and hold nothing that a switch would lose."""
+        link, present = self._link, self.current
+        if link.is_dir() and not link.is_symlink():
+            if present and present != link and _is_copy(link, present):
+                shutil.copytree(link, present, copy_function=_copy_if_new, dirs_exist_ok=True)
+            else:
+                kept = link.rename(self.new_folder())
+                present = kept if present == link else present
+        if present and present.is_dir() and not link.is_dir():
+            self._switch_to(present)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
         """Keep a monitor and a user from both replacing the same calibration."""
         try:
             self.root.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(self.root, os.O_RDONLY)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            with FileLock(self.root / ".lock"):
+                self._mend()
                 yield
-            finally:
-                os.close(descriptor)
         except OSError as error:
             raise CalibError(f"cannot write to {self.root}: {error.strerror or error}") from error
+
+
+def _is_copy(copy: Path, folder: Path) -> bool:
+    """Tell whether the two hold one calibration. Either may have further files, such as exports."""
+    files = (path.relative_to(copy) for path in copy.rglob("*") if path.is_file())
+    shared = [name for name in files if (folder / name).exists()]
+    return Path(MANIFEST_NAME) in shared and all(
+        filecmp.cmp(copy / name, folder / name, shallow=False) for name in shared
+    )
+
+
+def _copy_if_new(source: str, target: str) -> None:
+    if not Path(target).exists():
+        shutil.copy2(source, target)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from sim2real_calib.history import History
     from sim2real_calib.logs.recording import Recording
 
+_ADD_A_LOG = "Add --on LOG to compare their errors."
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("root", type=Path, metavar="HISTORY", help="a folder of calibrations")
@@ -62,7 +64,12 @@ def _compare(history: "History", arguments: argparse.Namespace) -> None:
     with stages() as begin:
         begin("Comparing the two")
         before, after, logs = StoredFit.load(old), StoredFit.load(new), _held_out(new, arguments)
-        errors = contest(before, after, logs) if logs else "Add --on LOG to compare their errors."
+        try:
+            errors = str(contest(before, after, logs)) if logs else _ADD_A_LOG
+        except InputError as error:
+            if arguments.on:
+                raise
+            errors = f"{error} {_ADD_A_LOG}"  # The values are worth printing all the same.
     moved = list(_moved(old, new))
     print(f"Values with no overlap between their 95% intervals:{'' if moved else ' none'}")
     print(*moved, errors, sep="\n")
@@ -81,14 +88,22 @@ def _listing(history: "History") -> Iterator[str]:
     if not (folders := history.folders()):
         raise InputError(f"{history.root} holds no calibration folders. Begin with --add DIR.")
     latest = {event.name: f"{event.action} {event.time}" for event in history.events()}
+    current, link = history.current, history.root / "current"
+    if current == link:  # A copy that matches none of the others.
+        folders.append(link)
     width = max(len(folder.name) for folder in folders)
     yield f"  {'Name':{width}}  Own error  Last event"
     for folder in folders:
         Calibration.load(folder)  # It says so if this is no arm's.
         error_deg = read_manifest(folder)["held_out"]["error_deg"]["full"]["arm"]
-        mark = "*" if folder == history.current else " "
+        mark = "*" if folder == current else " "
         yield f"{mark} {folder.name:{width}}  {error_deg:8.2f}°  {latest.get(folder.name, '')}"
-    yield f"* is {history.root / 'current'}"
+    if not current or not current.is_dir():
+        yield "None is current. Choose one with --roll-back NAME."
+    elif not link.is_dir():
+        yield f"* is current, but {link} does not lead to it. `--roll-back current` mends that."
+    else:
+        yield f"* is {link}"
 
 
 def _moved(old: Path, new: Path) -> Iterator[str]:

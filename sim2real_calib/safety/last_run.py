@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.logs.files import replacing
 from sim2real_calib.safety.description import ArmDescription
 from sim2real_calib.safety.preflight import RefusalError, Registers, stored_calibration
 
@@ -15,9 +16,8 @@ def remember(arm: ArmDescription) -> list[str]:
     path = _path(arm.registers)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}")
-        draft.write_text(json.dumps(arm.to_document()), encoding="utf-8")
-        draft.replace(path)
+        with replacing(path) as file:
+            json.dump(arm.to_document(), file)
     except OSError as error:
         return [f"`sim2real-calib park` will not know this rest pose: {error}."]
     return []
