@@ -103,27 +103,21 @@ class History:
         paths = (self.root / (f"{stamp}_{n}" if n else stamp) for n in count())
         return next(path for path in paths if not path.exists())
 
+    def check_can_take(self, folder: Path) -> None:
+        """Refuse now what ``offer`` would refuse after a run. The folder need not exist yet."""
+        self._check_place(folder.resolve())
+        self._check_current_is_known(folder.resolve())
+
     def offer(self, folder: str | PathLike[str], held_out: Sequence[Recording]) -> Event:
         """Add a calibration, and make it current if it is the first or beats the present one.
 
         A folder from elsewhere is copied. ``held_out`` is as for ``contest``.
         """
         folder = (offered := Baseline.load(Path(folder))).folder
-        if (self.root / MANIFEST_NAME).exists():
-            raise InputError(
-                f"{self.root} is a calibration, and a history is a folder of those. "
-                f"Begin one with `sim2real-calib history NEW_FOLDER --add {self.root}`."
-            )
-        check_free(self.root)
-        if self.root.resolve().is_relative_to(folder):
-            raise InputError(f"the history {self.root} cannot lie within the calibration {folder}")
+        self._check_place(folder)
         with self._locked():
+            self._check_current_is_known(folder)
             present = self.current
-            if not present and any(each.resolve() != folder for each in self.folders()):
-                raise InputError(
-                    f"{self.root} holds calibrations, but nothing says which is current, so there "
-                    "is none to judge a new one against. Name it first, with --roll-back NAME."
-                )
             if present and not held_out:
                 raise InputError(
                     f"{folder} holds no bag to judge it on. With --on, give the bag that it was "
@@ -143,6 +137,23 @@ class History:
             folder = self.find(name or self._replaced())
             Baseline.load(folder)
             return self._record("restored", folder, "")
+
+    def _check_place(self, folder: Path) -> None:
+        if (self.root / MANIFEST_NAME).exists():
+            raise InputError(
+                f"{self.root} is a calibration, and a history is a folder of those. "
+                f"Begin one with `sim2real-calib history NEW_FOLDER --add {self.root}`."
+            )
+        check_free(self.root)
+        if self.root.resolve().is_relative_to(folder):
+            raise InputError(f"the history {self.root} cannot lie within the calibration {folder}")
+
+    def _check_current_is_known(self, folder: Path) -> None:
+        if not self.current and any(each.resolve() != folder for each in self.folders()):
+            raise InputError(
+                f"{self.root} holds calibrations, but nothing says which is current, so there "
+                "is none to judge a new one against. Name it first, with --roll-back NAME."
+            )
 
     def _replaced(self) -> str:
         """Name the calibration that the present one took over from."""

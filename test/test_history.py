@@ -195,8 +195,11 @@ def test_nothing_is_added_while_nothing_says_which_is_current(two, stale, capsys
     (two / "journal.jsonl").unlink()
     assert main(["history", str(two), "--add", str(stale), "--on", str(stale / "bag")]) == 2
     assert "--roll-back NAME" in capsys.readouterr().err
+    with pytest.raises(InputError, match="--roll-back NAME"):
+        History(two).check_can_take(two / "next")
     assert History(two).current is None
     assert main(["history", str(two), "--roll-back", "new"]) == 0
+    History(two).check_can_take(two / "next")
     assert manifest(two / "current") == manifest(two / "new")
 
 
