@@ -1,6 +1,7 @@
 """Converts between LeRobot's values and the model's angles, to deploy a policy from simulation."""
 
 from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Self
 
@@ -8,10 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sim2real_calib.arm.calibration import ArmCalibration
-from sim2real_calib.arm.so101 import JOINTS, TICKS_PER_TURN
+from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK, TICKS_PER_TURN
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
 from sim2real_calib.model.calibration import Calibration
+from sim2real_calib.model.logged_frame import LoggedFrame
+
+SHUT_GRIPPER_RAD = -0.1745
+"""The model's gripper angle at the shut end of LeRobot's range."""
 
 _KEYS = tuple(f"{joint}.pos" for joint in JOINTS)
 
@@ -49,11 +54,32 @@ class JointMap:
 
     @classmethod
     def load(
-        cls, folder: str | Path, lerobot_calibration: str | Path, *, use_degrees: bool
+        cls,
+        folder: str | PathLike[str],
+        lerobot_calibration: str | PathLike[str],
+        *,
+        use_degrees: bool,
     ) -> Self:
-        """Read a calibration folder, and the LeRobot file under which its logs were recorded."""
-        fitted, arm = Calibration.load(folder), ArmCalibration.load(Path(lerobot_calibration))
-        return cls(fitted.signs, fitted.offsets_rad, arm, use_degrees=use_degrees)
+        """Read a calibration folder, and the LeRobot file under which its logs were recorded.
+
+        Raises:
+            InputError: A file cannot be used, or the logs show that the LeRobot file is another.
+        """
+        fitted, logged = Calibration.load(Path(folder)), LoggedFrame.load(folder)
+        arm = ArmCalibration.load(Path(lerobot_calibration))
+        if differences := logged.differences(arm):
+            raise InputError(
+                f"{Path(lerobot_calibration)} is not the LeRobot calibration under which the logs "
+                f"of {Path(folder)} were recorded: {'; '.join(differences)}. Give that arm's own "
+                "file. If lerobot-calibrate has been run since, record and fit again."
+            )
+        offsets_rad = fitted.offsets_rad.copy()
+        if logged.counts_from_half_turn:
+            offsets_rad += fitted.signs * (arm.zero_ticks - TICKS_PER_TURN / 2) * RAD_PER_TICK
+        if "gripper" not in logged.centred:
+            # The fitted offset belongs to the log's own zero, which may lie anywhere in the range.
+            offsets_rad[-1] = SHUT_GRIPPER_RAD + arm.half_range_rad[-1]
+        return cls(fitted.signs, offsets_rad, arm, use_degrees=use_degrees)
 
     def to_model_rad(self, values: Mapping[str, ArrayLike] | ArrayLike) -> Floats:
         """Convert an observation or action: an array, or a dict with every ``<joint>.pos``."""
