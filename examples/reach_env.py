@@ -15,6 +15,7 @@ import numpy as np
 from sim2real_calib.arm.so101 import TOOL_TIP_SITE
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
+from sim2real_calib.model.reset import start_at_rest
 from sim2real_calib.randomisation import Randomisation, band
 
 PERIOD_S = 0.02
@@ -44,7 +45,7 @@ class ReachEnv(gymnasium.Env[Floats, Floats]):
 
         self.model = self.arms.draw(self.np_random)
         self.data = mujoco.MjData(self.model)
-        self.data.act = self.data.ctrl = self.data.qpos  # Or the filter would pull towards zero.
+        start_at_rest(self.model, self.data)
         return self._observe(), {}
 
     def step(self, action: Floats) -> tuple[Floats, float, bool, bool, dict[str, Any]]:

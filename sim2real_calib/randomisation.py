@@ -9,6 +9,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
@@ -95,7 +96,9 @@ class Randomisation:
     prefix: str = ""
 
     @classmethod
-    def load(cls, folder: str | Path, scene: mujoco.MjModel = None, prefix: str = "") -> Self:
+    def load(
+        cls, folder: str | PathLike[str], scene: mujoco.MjModel = None, prefix: str = ""
+    ) -> Self:
         """Read an export, to randomise its own so101.xml or a ``scene`` that includes that."""
         path = Path(folder) / FILE_NAME
         try:

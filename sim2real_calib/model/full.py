@@ -1,6 +1,7 @@
 """The full model, for a MuJoCo loop of your own."""
 
 import math
+from os import PathLike
 from pathlib import Path
 
 import mujoco
@@ -12,6 +13,7 @@ from sim2real_calib.errors import InputError
 from sim2real_calib.model import servo
 from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.model.lanes import WIDTH
+from sim2real_calib.model.reset import find_actuator
 from sim2real_calib.model.residual import Corrector, Residual
 
 MAX_STEP_S = 0.005
@@ -87,9 +89,16 @@ class CorrectedServos(Servos):
     """
 
     def __init__(
-        self, model: mujoco.MjModel, data: mujoco.MjData, folder: str | Path, prefix: str = ""
+        self,
+        model: mujoco.MjModel,
+        data: mujoco.MjData,
+        folder: str | PathLike[str],
+        prefix: str = "",
     ) -> None:
-        self._calibration, self._residual = Calibration.load(folder), Residual.load(folder)
+        self._calibration, self._residual = (
+            Calibration.load(Path(folder)),
+            Residual.load(Path(folder)),
+        )
         super().__init__(model, data, self._calibration, prefix)
         self._corrector: Corrector | None = None
         self._unseen_rad: Floats | None = None
@@ -125,12 +134,9 @@ class CorrectedServos(Servos):
 
 def _take_over(model: mujoco.MjModel, name: str) -> tuple[int, int, int]:
     """Leave the joint a bare link, and return its place in ``ctrl``, ``qpos`` and ``qvel``."""
-    joint = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_JOINT, name)
-    on_joints = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
-    actuators = np.flatnonzero(on_joints & (model.actuator_trnid[:, 0] == joint))
-    if len(actuators) != 1:
-        raise InputError(f"the model needs a joint '{name}' with one actuator. Is there a prefix?")
-    actuator, dof = actuators.item(), model.jnt_dofadr[joint]
+    actuator = find_actuator(model, name)
+    joint = model.actuator_trnid[actuator, 0]
+    dof = model.jnt_dofadr[joint]
     model.actuator_forcelimited[actuator], model.actuator_forcerange[actuator] = True, 0
     model.actuator_biasprm[actuator] = 0
     model.dof_armature[dof] = servo.SHAFT_INERTIA_KGM2

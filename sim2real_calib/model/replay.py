@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 
 import mujoco
@@ -24,16 +25,17 @@ _STATE = mujoco.mjtState.mjSTATE_FULLPHYSICS
 
 
 def predict(
-    folder: str | Path, recording: Recording, band: bool = False
+    folder: str | PathLike[str], recording: Recording, band: bool = False
 ) -> tuple[Floats, dict[str, Floats]]:
     """Return the log's times and the full model's ``<joint>_pos``, in the arm's frame.
 
     A folder's learned residual is included. With ``band``, ``<joint>_low`` and ``<joint>_high``
     hold the real arm nine times in ten.
     """
+    folder = Path(folder)
     calibration, motion = Calibration.load(folder), arm_motion(recording)
     signs, offsets_rad = calibration.signs, calibration.offsets_rad
-    base, residual = BaseModel.load(Path(folder) / MJCF_NAME), Residual.load(folder)
+    base, residual = BaseModel.load(folder / MJCF_NAME), Residual.load(folder)
 
     def replay(episode: Motion) -> Floats:
         angles_rad = replay_full(base.model, calibration, episode.mapped(signs, offsets_rad))

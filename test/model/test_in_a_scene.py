@@ -4,10 +4,12 @@ import mujoco
 import numpy as np
 import pytest
 
+from sim2real_calib.arm.so101 import MJCF_PATH
 from sim2real_calib.errors import InputError
 from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.model.full import Servos
 from sim2real_calib.model.replay import replay_mjcf
+from sim2real_calib.model.reset import start_at_rest
 
 GRASP_RAD = np.array([0, 0, 0, 1.57, 0, 0.5])
 
@@ -98,6 +100,32 @@ def test_the_gripper_pushes_about_half_as_hard_as_the_other_joints(calibrated, k
         run(step, data, 0.02)
     roll_nm, gripper_nm = (data.qfrc_actuator + data.qfrc_applied)[4:]
     assert 0.3 < gripper_nm / roll_nm < 0.6
+
+
+@pytest.mark.parametrize(("kind", "within_deg"), [("drop_in", 0.01), ("full", 0.5)])
+def test_an_arm_with_a_long_delay_starts_at_rest_in_any_pose(calibrated, kind, within_deg):
+    arm, scene = mujoco.MjSpec.from_file(str(calibrated / "so101.xml")), mujoco.MjSpec()
+    for actuator in arm.actuators:
+        actuator.delay, actuator.nsample = 0.08, 60
+    scene.worldbody.add_body().add_joint().parent.add_geom(size=[0.01] * 3, pos=[1, 1, 1])
+    scene.attach(arm, prefix="left/", frame=scene.worldbody.add_frame())
+    model = scene.compile()
+    data, pose_rad = mujoco.MjData(model), np.array([1, -0.6, 0.5, 0.8, -1, 1])
+    step = stepper(kind, model, data, calibrated, "left/")
+    for _ in range(2):
+        mujoco.mj_resetData(model, data)
+        data.qpos[1:], data.qvel = pose_rad, 1
+        start_at_rest(model, data, "left/")
+        assert (data.time, data.qvel[0]) == (0, 1)
+        for _ in range(200):
+            step()
+            assert data.qpos[1:] == pytest.approx(pose_rad, abs=np.radians(within_deg))
+
+
+def test_only_a_calibrated_arm_can_be_put_at_rest():
+    model = mujoco.MjModel.from_xml_path(str(MJCF_PATH))
+    with pytest.raises(InputError, match="not a calibrated one"):
+        start_at_rest(model, mujoco.MjData(model))
 
 
 def test_the_servos_start_afresh_when_the_simulation_does(calibrated):
