@@ -5,19 +5,36 @@ from collections.abc import Sequence
 import numpy as np
 
 from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK
-from sim2real_calib.arrays import Floats
+from sim2real_calib.arrays import Bools, Floats
 from sim2real_calib.fit.settings import latest_described
 from sim2real_calib.logs.motion import Motion
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import Calibration
+from sim2real_calib.model.joint_map import SHUT_GRIPPER_RAD
 
-_STOCK_GRIPPER_RAD = (-0.1745, 1.7453)
+_STOCK_GRIPPER_RAD = (SHUT_GRIPPER_RAD, 1.7453)
 _MARGIN_RAD = np.radians(5)
 _FULL_HALF_SWEEPS_RAD = np.radians([240, 207, 194, 203, 360, 128]) / 2
 """From stop to stop, in the widest of real arms' calibration files."""
 _UNSEEN_RAD = np.array([0.2, 0, 0, 0, np.pi, 0.1])
 _UNKNOWN_SHORTFALL_RAD = 0.35
+
+_STOPS_RAD = np.radians(
+    [
+        (-115, 123.25),
+        (-105.25, 101.75),
+        (-101.75, 90.75),
+        (-103.25, 101.75),
+        (-157, 162.75),
+        (-10, 100),
+    ]
+)
+"""In the model's frame: where the makers' meshes touch, and their limits for roll and gripper."""
+_UNSWEPT_HALF_RANGE_RAD = np.radians(178)
+"""LeRobot stores the whole turn for a roll that it did not sweep, and so hides its stops."""
+_CLEARANCE_RAD = np.radians(0.5)
+_ROLL = JOINTS.index("wrist_roll")
 
 
 def known_half_ranges_rad(logs: Sequence[Recording]) -> Floats:
@@ -59,18 +76,59 @@ def conventional_offsets_rad(motions: Sequence[Motion], half_ranges_rad: Floats)
 def joint_limits_rad(
     base: BaseModel, calibration: Calibration, motions: Sequence[Motion], half_ranges_rad: Floats
 ) -> Floats:
-    """Return the base model's limits, widened to wherever this arm can go."""
-    stock_rad = np.asarray(base.model.jnt_range)
-    # Without LeRobot's range, the arm's own is taken to be as wide as the model's.
-    unknown = np.isnan(half_ranges_rad)
-    reach_rad = np.outer(np.where(unknown, np.diff(stock_rad)[:, 0] / 2, half_ranges_rad), (-1, 1))
-    if unknown[-1]:
-        reach_rad[-1] = stock_rad[-1] - calibration.offsets_rad[-1]
-    travel_rad = _travel_rad(motions)
-    passed = (travel_rad - reach_rad) * (-1, 1) > 0
-    reach_rad = np.where(passed, travel_rad + np.array([-_MARGIN_RAD, _MARGIN_RAD]), reach_rad)
-    ends_rad = np.hstack([stock_rad, (calibration.signs * reach_rad.T + calibration.offsets_rad).T])
-    return np.column_stack([ends_rad.min(axis=1), ends_rad.max(axis=1)])
+    """Return where this arm's stops most likely are, in the model's frame, for a simulation."""
+    reach_rad = _about_zero_rad(half_ranges_rad)
+    # The zeros of these two may lie anywhere in their travel, so the model's limits say more.
+    stock_rad = _reported_rad(base.model.jnt_range, calibration)
+    if not stops_measured(half_ranges_rad)[_ROLL]:
+        reach_rad[_ROLL] = stock_rad[_ROLL].clip(-np.pi, np.pi)
+    if np.isnan(half_ranges_rad[-1]):
+        reach_rad[-1] = stock_rad[-1]
+    reach_rad = _spanning(reach_rad, _travel_rad(motions))
+    return np.sort((calibration.signs * reach_rad.T + calibration.offsets_rad).T)
+
+
+def safe_limits_rad(
+    calibration: Calibration,
+    offset_intervals_rad: Floats,
+    motions: Sequence[Motion],
+    half_ranges_rad: Floats,
+) -> Floats:
+    """Return reported angles that lie within this arm's stops, for a planner.
+
+    Where LeRobot's sweep gives no stops, a joint may go where it was seen to go, and where the
+    makers' stops allow for every offset in its interval.
+    """
+    doubt_rad = offset_intervals_rad - calibration.offsets_rad[:, None]
+    doubt_rad[-1] = 0  # A gripper must shut, and is made to press on its stop.
+    allowed_rad = _STOPS_RAD - doubt_rad
+    possible = allowed_rad[:, :1] < allowed_rad[:, 1:]
+    allowed_rad = _reported_rad(allowed_rad, calibration)
+
+    sweep_rad = _about_zero_rad(half_ranges_rad) + np.array([_CLEARANCE_RAD, -_CLEARANCE_RAD])
+    allowed_rad = allowed_rad.clip(sweep_rad[:, :1], sweep_rad[:, 1:])
+    seen_rad = _travel_rad(motions)
+    inferred_rad = np.where(possible, _spanning(allowed_rad, seen_rad), seen_rad)
+    return np.where(stops_measured(half_ranges_rad)[:, None], sweep_rad, inferred_rad)
+
+
+def stops_measured(half_ranges_rad: Floats) -> Bools:
+    """Return whether each joint's LeRobot range is known, and was swept from stop to stop."""
+    return np.asarray(half_ranges_rad < _UNSWEPT_HALF_RANGE_RAD)
+
+
+def _about_zero_rad(half_ranges_rad: Floats) -> Floats:
+    """Return the ends of LeRobot's ranges. Unknown ones are as wide as the makers' travel."""
+    usual_rad = np.diff(_STOPS_RAD)[:, 0] / 2
+    return np.outer(np.where(np.isnan(half_ranges_rad), usual_rad, half_ranges_rad), (-1.0, 1.0))
+
+
+def _reported_rad(ends_rad: Floats, calibration: Calibration) -> Floats:
+    return np.sort((calibration.signs * (ends_rad.T - calibration.offsets_rad)).T)
+
+
+def _spanning(one_rad: Floats, other_rad: Floats) -> Floats:
+    return np.sort(np.hstack([one_rad, other_rad]))[:, [0, -1]]
 
 
 def _travel_rad(motions: Sequence[Motion]) -> Floats:

@@ -14,6 +14,7 @@ from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import Calibration
+from sim2real_calib.model.parameters import Values
 from sim2real_calib.model.priors import MOTOR_LAG_S
 
 _RATE_SHARE = -math.expm1(-0.004 / MOTOR_LAG_S) * MOTOR_LAG_S / 0.004
@@ -32,10 +33,6 @@ def build_spec(base: BaseModel, drop_in: Calibration, limits_rad: Floats) -> muj
     for index, (name, actuator) in enumerate(zip(JOINTS, spec.actuators, strict=True)):
         own = {key: float(value[index]) for key, value in values.items()}
         joint = spec.joint(name)
-        if base.model.jnt_limited[index]:
-            joint.range = (
-                np.degrees(limits_rad[index]) if joint.compiler.degree else limits_rad[index]
-            )
         joint.damping = own["damping"], own["drag"], 0
         # The real arm has no springs, and no limit on its force but the servo's.
         joint.stiffness, joint.actfrclimited = (0, 0, 0), mujoco.mjtLimited.mjLIMITED_FALSE
@@ -45,13 +42,23 @@ def build_spec(base: BaseModel, drop_in: Calibration, limits_rad: Floats) -> muj
         joint.solref_friction = 2 * _SHORTEST_STEP_S, 1
         _set_motor(actuator, own)
         actuator.inheritrange = 0
-        if base.model.actuator_ctrllimited[index]:
-            actuator.ctrlrange = (limits_rad[index] - own["goal_bias"]) / own["goal_scale"]
+    set_limits(spec, base, limits_rad, values)
     for body in spec.joint(JOINTS[0]).parent.parent.find_all("body"):
         body.gravcomp = 0
     for key in spec.keys:
         key.act = []
     return spec
+
+
+def set_limits(spec: mujoco.MjSpec, base: BaseModel, limits_rad: Floats, values: Values) -> None:
+    """Limit the joints, and the commands that set their goals, wherever the base model does."""
+    for index, (name, actuator) in enumerate(zip(JOINTS, spec.actuators, strict=True)):
+        joint, ends_rad = spec.joint(name), limits_rad[index]
+        if base.model.jnt_limited[index]:
+            joint.range = np.degrees(ends_rad) if joint.compiler.degree else ends_rad
+        if base.model.actuator_ctrllimited[index]:
+            bias_rad, scale = values["goal_bias"][index], values["goal_scale"][index]
+            actuator.ctrlrange = (ends_rad - bias_rad) / scale
 
 
 def _set_motor(actuator: mujoco.MjsActuator, own: Mapping[str, float]) -> None:

@@ -3,7 +3,8 @@ import runpy
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from dataclasses import replace
+from pathlib import Path, PurePath
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
@@ -13,15 +14,20 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from examples.reach_env import ReachEnv
+from examples.reach_env import main as run_example
 from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.virtual.mechanics import build_model
 from sim2real_calib.cli.main import main
 from sim2real_calib.errors import InputError
 from sim2real_calib.export.targets import write
-from sim2real_calib.export.targets.ensemble import _PROBES, _missed_covariance
+from sim2real_calib.export.targets.ensemble import _PROBES, _missed_covariance, _other_runs
 from sim2real_calib.export.targets.position import LIFTED_KG, fit_delayed, position_spec
 from sim2real_calib.export.targets.source import Source
+from sim2real_calib.export.targets.statement import in_words, state
+from sim2real_calib.export.targets.urdf import Urdf
 from sim2real_calib.history import History
 from sim2real_calib.model.priors import stall_torque_nm
+from sim2real_calib.model.reset import start_at_rest
 from sim2real_calib.randomisation import Randomisation, band
 
 STEP_S = 0.005
@@ -66,6 +72,12 @@ def export_delayed(calibrated, delayed, tmp_path, monkeypatch):
     monkeypatch.setattr(write, "fit_delayed", lambda *_: delayed)
     out = tmp_path / "out"
     return lambda target, *more: (run(calibrated, target, out, "--timestep", STEP_S, *more), out)
+
+
+@pytest.fixture
+def no_refit(export_delayed, monkeypatch):  # noqa: ARG001 - This patch must come after that one.
+    for name in ("fit_delayed", "fit_filtered"):
+        monkeypatch.setattr(write, name, lambda *_: pytest.fail("the refit began"))
 
 
 def test_the_portable_model_has_nothing_that_mjx_or_mujoco_3_3_would_drop(randomised):
@@ -136,7 +148,7 @@ def test_settings_hold_the_refit(export_delayed, delayed, monkeypatch, target, c
         assert settings["get_spec"]().compile().nu == 0
 
 
-def test_a_urdf_keeps_the_users_text_and_meshes(export_delayed, delayed, source, tmp_path):
+def test_a_urdf_keeps_the_users_text_and_meshes(export_delayed, delayed, tmp_path):
     (tmp_path / "parts").mkdir()
     (tmp_path / "parts/a.stl").write_text("mesh")
     (tmp_path / "arm.urdf").write_text(URDF)
@@ -147,9 +159,7 @@ def test_a_urdf_keeps_the_users_text_and_meshes(export_delayed, delayed, source,
     copied, packaged = (mesh.get("filename") for mesh in robot.iter("mesh"))
     assert ((out / copied).read_text(), packaged) == ("mesh", "package://x/b.stl")
     frictions = [float(each.get("friction")) for each in robot.iter("dynamics")]
-    uppers = [float(each.get("upper")) for each in robot.iter("limit")]
     assert frictions == pytest.approx(delayed["friction"], rel=1e-5)
-    assert uppers == pytest.approx(source.bench.base.model.jnt_range[:, 1], rel=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -159,10 +169,16 @@ def test_a_urdf_keeps_the_users_text_and_meshes(export_delayed, delayed, source,
         (URDF.replace("elbow_flex", "elbow"), "lacks the revolute joints elbow_flex"),
         (URDF.replace('lower="-1"', 'lower="-3.3"'), "old zero"),
         (URDF.replace('lower="-1"', 'lower="${low}"'), "no number"),
+        (URDF.replace("<limit", '<axis xyz="0 0 0"/><limit'), "<axis xyz> of shoulder_pan"),
+        (URDF.replace("<limit", '<origin rpy="0 0"/><limit'), "<origin rpy> of shoulder_pan"),
+        (URDF.replace("package://x", "file:///no/such"), "cannot be read"),
+        (None, "cannot read the URDF"),
     ],
 )
+@pytest.mark.usefixtures("no_refit")
 def test_a_bad_urdf_is_refused(export_delayed, tmp_path, capsys, text, cause):
-    (tmp_path / "arm.urdf").write_text(text)
+    if text:
+        (tmp_path / "arm.urdf").write_text(text)
     status, out = export_delayed("urdf", "--urdf", tmp_path / "arm.urdf")
     assert (status, out.exists()) == (2, False)
     assert cause in capsys.readouterr().err
@@ -178,6 +194,154 @@ def test_bad_arguments_are_refused(calibrated, randomised, tmp_path, capsys):
     ):
         assert run(*arguments) == 2
         assert cause in capsys.readouterr().err
+
+
+def test_urdf_limits_lie_within_the_stops_as_the_arm_reports_them(
+    export_delayed, hidden_arm, tmp_path, capsys
+):
+    (tmp_path / "arm.urdf").write_text(URDF)
+    _, out = export_delayed("urdf", "--urdf", tmp_path / "arm.urdf")
+    limits = ElementTree.parse(out / "so101.urdf").iter("limit")
+    limits_rad = np.array([(each.get("lower"), each.get("upper")) for each in limits], float)
+    reached_rad = np.sort(hidden_arm.to_model_rad(limits_rad.T).T)
+    truth = build_model(hidden_arm)
+    stops_rad = np.array([truth.joint(joint).range for joint in JOINTS])
+    assert (reached_rad[:, 0] > stops_rad[:, 0]).all()
+    assert (reached_rad[:, 1] < stops_rad[:, 1]).all()
+    half_rad = hidden_arm.calibration().half_range_rad
+    assert limits_rad[:4, 1] == pytest.approx(half_rad[:4], abs=np.radians(1))
+    assert [each["offset"] for each in stated(out)["joints"].values()] == [0] * 6
+
+    assert export_delayed("urdf", "--urdf", out / "so101.urdf", "--out", tmp_path / "again")[0] == 2
+    assert "already calibrated" in capsys.readouterr().err
+
+
+def test_a_urdf_at_reported_angles_has_the_models_pose(source, delayed, shared, tmp_path):
+    stock = shared / "models/so101/so101_new_calib.urdf"
+    signs, offsets_rad = np.array([1, -1, 1, -1, 1, -1]), np.array([0.2, -0.1, 0.3, 0.1, -1, 0.9])
+    values = source.calibration.values | {"offset": offsets_rad}
+    source = replace(source, calibration=replace(source.calibration, signs=signs, values=values))
+    robot = Urdf.load(stock)
+    robot.calibrate(source, delayed)
+    robot.write(tmp_path / "so101.urdf")
+
+    def pose(path, angles_rad):
+        spec = mujoco.MjSpec.from_file(str(path))
+        spec.strippath = False
+        model = spec.compile()
+        data = mujoco.MjData(model)
+        data.qpos = angles_rad
+        mujoco.mj_kinematics(model, data)
+        return np.hstack([data.xpos, data.xmat])
+
+    reported_rad = np.linspace(-0.8, 0.7, 6)
+    expected = pose(stock, signs * reported_rad + offsets_rad)
+    assert pose(tmp_path / "so101.urdf", reported_rad) == pytest.approx(expected, abs=1e-5)
+
+    # Its actuators must also aim at the same goals as the model's.
+    delayed = delayed | {"goal_scale": np.full(6, 0.9), "goal_bias": np.full(6, 0.05)}
+    joints = state(source, "urdf", delayed, source.bench.base.model)["joints"].values()
+    goals_rad = 0.9 * reported_rad + [each["actuator"]["goal_bias"] for each in joints]
+    expected_rad = 0.9 * (signs * reported_rad + offsets_rad) + 0.05
+    assert signs * goals_rad + offsets_rad == pytest.approx(expected_rad)
+
+
+def test_a_joint_that_mimics_the_gripper_still_follows_it(export_delayed, source, tmp_path):
+    finger = '<joint name="finger" type="prismatic"><mimic joint="gripper" multiplier="2"/></joint>'
+    (tmp_path / "arm.urdf").write_text(URDF.replace("</robot>", f"{finger}</robot>"))
+    _, out = export_delayed("urdf", "--urdf", tmp_path / "arm.urdf")
+    mimic = ElementTree.parse(out / "so101.urdf").find("joint/mimic")
+    assert float(mimic.get("offset")) == pytest.approx(2 * source.calibration.offsets_rad[-1])
+
+
+@pytest.mark.usefixtures("export_delayed")
+def test_any_path_like_is_taken_and_no_absolute_path_is_written(calibrated, randomised, tmp_path):
+    (mesh := tmp_path / "a.stl").write_text("mesh")
+    text = URDF.replace("parts/a.stl", str(mesh)).replace("package://x/b.stl", f"file://{mesh}")
+    (tmp_path / "arm.urdf").write_text(text)
+    write.export(str(calibrated), "urdf", str(tmp_path / "urdf"), urdf=str(tmp_path / "arm.urdf"))
+    write.export(PurePath(calibrated), "mjlab", PurePath(tmp_path / "mjlab"))
+    files = [*tmp_path.glob("*/*.*"), *randomised.glob("*.*")]
+    assert len(files) == 8
+    assert not [file for file in files if str(tmp_path.parent) in file.read_text("utf-8")]
+
+
+@pytest.mark.usefixtures("no_refit")
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        ("no posterior", "posterior.npz"),
+        ("empty posterior", "no samples of offset, payload"),
+        ("no interval", "lacks the offsets' intervals"),
+        ("all contact", "too little motion in free space"),
+    ],
+)
+def test_a_damaged_folder_is_refused_before_the_refit(calibrated, tmp_path, damage, cause):
+    folder = shutil.copytree(calibrated, tmp_path / "arm", ignore=shutil.ignore_patterns("bag"))
+    manifest = json.loads((folder / "calibration.json").read_text())
+    if damage == "no posterior":
+        (folder / "posterior.npz").unlink()
+    elif damage == "empty posterior":
+        np.savez(folder / "posterior.npz")
+    elif damage == "no interval":
+        del manifest["joints"]["gripper"]["parameters"]["offset"]["low"]
+    else:
+        contact = {"start_s": 0, "end_s": 1e4, "kind": "contact", "joint": "elbow_flex"}
+        manifest["logs"][0]["left_out"] = [contact]
+    (folder / "calibration.json").write_text(json.dumps(manifest))
+    with pytest.raises(InputError, match=cause):
+        write.export(folder, "randomisation", tmp_path / "out")
+
+
+def test_an_unknown_target_is_refused(calibrated, tmp_path):
+    with pytest.raises(InputError, match="Choose from portable"):
+        write.export(calibrated, "gazebo", tmp_path / "out")
+
+
+@pytest.mark.parametrize("notable", [True, False])
+def test_the_notes_are_given_only_when_they_apply(source, delayed, notable):
+    statement = state(source, "urdf", delayed, source.bench.base.model)
+    statement["payload_kg"] = 0.05 * notable
+    for joint in statement["joints"].values():
+        joint["stops_measured"] = not notable
+        joint["stall_torque_nm"] = joint["actuator"]["torque_limit"] * (1 + notable)
+    words = " ".join(in_words(statement))
+    notes = ("Add 50 g", "50% of its real strength", "do not give the stops of shoulder_pan")
+    assert [note in words for note in notes] == [notable] * 3
+
+
+def test_logs_with_another_acceleration_limit_are_a_run_of_their_own(source):
+    source = replace(source, bench=replace(source.bench, accelerations={0: 500.0}))
+    ((name, run),) = _other_runs(source)
+    assert (name, run.full["acceleration"].item()) == ("a higher acceleration limit", 500)
+
+
+def test_a_randomisation_that_cannot_be_read_is_refused(tmp_path):
+    with pytest.raises(InputError, match="--to randomisation"):
+        Randomisation.load(PurePath(tmp_path))
+    (tmp_path / "randomisation.json").write_text('{"format": 99}')
+    with pytest.raises(InputError, match="newer"):
+        Randomisation.load(tmp_path)
+
+
+def test_a_drawn_arm_starts_at_rest_in_any_pose(randomised):
+    model = Randomisation.load(randomised).draw(np.random.default_rng(0))
+    data, pose_rad = mujoco.MjData(model), np.array([1, -0.6, 0.5, 0.8, -1, 1])
+    data.qpos = pose_rad
+    start_at_rest(model, data)
+    for _ in range(100):
+        mujoco.mj_step(model, data)
+        assert data.qpos == pytest.approx(pose_rad, abs=1e-4)
+
+
+def test_the_portable_model_starts_its_filters_at_a_keyframes_commands(source, delayed):
+    spec = source.bench.base.spec.copy()
+    spec.add_key(qpos=[0.5] * 6, ctrl=[0.5] * 6)
+    source = replace(
+        source, bench=replace(source.bench, base=replace(source.bench.base, spec=spec))
+    )
+    model = position_spec(source, delayed | {"goal_lag": np.full(6, 0.05)}, STEP_S).compile()
+    assert np.vstack([model.key_qpos, model.key_ctrl, model.key_act]).tolist() == [[0.5] * 6] * 3
 
 
 def test_a_history_exports_its_current_calibration(calibrated, delayed, tmp_path, monkeypatch):
@@ -242,3 +406,13 @@ def test_the_example_is_an_environment_with_a_new_arm_each_episode(randomised):
         observation, *_ = env.step(goal_rad)
     assert observation[:6] == pytest.approx(goal_rad, abs=0.1)
     assert (env.model.dof_frictionloss != first).all()
+
+
+def test_the_example_prints_its_band_or_names_a_missing_folder(randomised, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["reach_env.py", str(randomised)])
+    run_example()
+    assert "nine arms in ten miss by" in capsys.readouterr().out
+    monkeypatch.setattr(sys, "argv", ["reach_env.py", str(randomised / "missing")])
+    with pytest.raises(SystemExit, match="2"):
+        run_example()
+    assert "cannot read" in capsys.readouterr().err

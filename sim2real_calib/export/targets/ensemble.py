@@ -6,12 +6,14 @@ component adds what may change from day to day, and then just enough to cover th
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK
 from sim2real_calib.arrays import Bools, Floats
+from sim2real_calib.errors import InputError
 from sim2real_calib.export.targets.position import fit_filtered, lifting_nm
 from sim2real_calib.export.targets.source import Source
 from sim2real_calib.fit.optimise import Estimate, Problem
@@ -19,7 +21,7 @@ from sim2real_calib.fit.posterior import Posterior
 from sim2real_calib.fit.windows import Window, duration_s, most_informative
 from sim2real_calib.model.band import COVERAGE
 from sim2real_calib.model.parameters import Space, Values
-from sim2real_calib.model.posterior import load_samples
+from sim2real_calib.model.posterior import SAMPLES_NAME, load_samples
 from sim2real_calib.model.priors import FULL
 from sim2real_calib.randomisation import Mixture, band
 
@@ -28,7 +30,8 @@ _MISSED = (
     *("damping", "friction", "armature", "goal_bias"),
 )
 """The parameters whose spread stands in for what the model lacks."""
-_VARIED = (*_MISSED, "goal_scale", "offset", "payload")
+_UNKNOWN_AGAIN = ("offset", "payload")
+_VARIED = (*_MISSED, "goal_scale", *_UNKNOWN_AGAIN)
 _PROBES = np.array([0.03 if name == "goal_bias" else 0.15 for name in _MISSED])
 _WIDEST_PROBES = 4.0
 _ROUNDS = 60
@@ -46,13 +49,23 @@ _SLOW_DAY_LAG_S = 0.055
 _SLOW_DAY_WEIGHT, _SLOW_DAY_SPREAD = 0.02, 0.3
 
 
-def fit_mixture(source: Source, estimate: Estimate, step_s: float) -> tuple[Mixture, list[str]]:
+def load_spreads(folder: Path) -> Values:
+    """Return the standard deviations that a calibration leaves in its offsets and its payload."""
+    samples = load_samples(folder)
+    if missing := [name for name in _UNKNOWN_AGAIN if name not in samples]:
+        raise InputError(f"{folder / SAMPLES_NAME} has no samples of {', '.join(missing)}")
+    return {name: samples[name].std(axis=0).round(6) for name in _UNKNOWN_AGAIN}
+
+
+def fit_mixture(
+    source: Source, estimate: Estimate, step_s: float, spreads: Values
+) -> tuple[Mixture, list[str]]:
     """Return the mixture about the portable model's ``estimate``, and its components' names."""
     usual = [w for w in source.fitted if w.log not in source.bench.accelerations] or source.fitted
     runs = {"as calibrated": (estimate, usual)}
     for name, other in _other_runs(source):
         runs[name] = fit_filtered(other, step_s), other.fitted
-    parts = [_component(source, *run) for run in runs.values()]
+    parts = [_component(source, spreads, *run) for run in runs.values()]
     seconds = np.array([duration_s(windows) for _, windows in runs.values()])
     weights = np.append((1 - _SLOW_DAY_WEIGHT) * seconds / seconds.sum(), _SLOW_DAY_WEIGHT)
     parts.append(_slow_day(parts[0], estimate))
@@ -91,10 +104,12 @@ def _other_runs(source: Source) -> Iterator[tuple[str, Source]]:
             yield name, replace(source, bench=bench, full=full, fitted=own)
 
 
-def _component(source: Source, estimate: Estimate, windows: Sequence[Window]) -> Mixture:
+def _component(
+    source: Source, spreads: Values, estimate: Estimate, windows: Sequence[Window]
+) -> Mixture:
     problem = source.bench.problem(most_informative(windows, _SAMPLE_S))
     readings_rad = np.concatenate([target.readings for target in problem.targets])
-    known = _posterior(source, estimate, problem)
+    known = _posterior(source, spreads, estimate, problem)
     for names, spread in _DAILY.items():
         shift = spread * np.isin(known.names, names)
         known = replace(known, covariances=known.covariances + np.outer(shift, shift))
@@ -128,12 +143,12 @@ def _component(source: Source, estimate: Estimate, windows: Sequence[Window]) ->
     return widened(np.array([np.interp(COVERAGE, x, _SCALES) if x.any() else 1 for x in rising]))
 
 
-def _posterior(source: Source, estimate: Estimate, problem: Problem) -> Mixture:
+def _posterior(source: Source, spreads: Values, estimate: Estimate, problem: Problem) -> Mixture:
     """Return the refit's own posterior, in which the offsets and the payload are unknown again."""
-    priors, samples = dict(estimate.space.parameters), load_samples(source.folder)
+    priors = dict(estimate.space.parameters)
     for prior in FULL:
-        if prior.name in ("offset", "payload"):
-            spread = prior.to_spread(0, samples[prior.name].std(axis=0).round(6))
+        if prior.name in spreads:
+            spread = prior.to_spread(0, spreads[prior.name])
             priors[prior.name] = replace(prior, spread=0.0, own_spread=spread)
     space = Space(priors.values())
     posterior = Posterior.about(estimate.moved(space, estimate.values), problem)

@@ -21,6 +21,7 @@ from sim2real_calib.fit.drop_in import imitate
 from sim2real_calib.fit.full import SAMPLE_S
 from sim2real_calib.fit.optimise import Estimate
 from sim2real_calib.fit.windows import most_informative
+from sim2real_calib.model.drop_in import set_limits
 from sim2real_calib.model.loads import Mounting, loads_along
 from sim2real_calib.model.parameters import Parameter, Space, Values
 from sim2real_calib.model.priors import drop_in_priors, stall_torque_nm
@@ -61,7 +62,7 @@ def position_spec(source: Source, values: Values, step_s: float) -> mujoco.MjSpe
         joint, stiffness = spec.joint(name), own["stiffness"]
         joint.damping, joint.armature = (own["damping"], 0, 0), own["armature"]
         joint.frictionloss = own["friction"]
-        kept = {"name": old.name, "ctrllimited": old.ctrllimited, "ctrlrange": [*old.ctrlrange]}
+        kept = {"name": old.name, "ctrllimited": old.ctrllimited}
         spec.delete(old)
         actuator = spec.add_actuator(target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT, **kept)
         actuator.set_to_position(
@@ -75,6 +76,12 @@ def position_spec(source: Source, values: Values, step_s: float) -> mujoco.MjSpe
         if "goal_lag" not in own and (steps := round(own["delay"] / step_s)):
             actuator.delay, actuator.nsample = own["delay"], steps + 2
             actuator.interp = 1  # Linear, so that rounding cannot pick the step before.
+    set_limits(spec, source.bench.base, source.limits_rad, values)
+    # Replacing the actuators clears the keyframes' commands, at the next compilation.
+    spec.compile()
+    for key, old_key in zip(spec.keys, source.bench.base.spec.keys, strict=True):
+        key.ctrl = list(old_key.ctrl)
+        key.act = list(old_key.ctrl) if "goal_lag" in values else []
     return spec
 
 

@@ -32,6 +32,12 @@ _NOTABLE_PAYLOAD_KG = 0.005
 
 def state(source: Source, target: str, values: Values, model: mujoco.MjModel) -> dict[str, Any]:
     """Score the refitted ``model`` beside the drop-in, and describe it."""
+    signs, offsets_rad = source.calibration.signs, source.calibration.offsets_rad
+    limits_rad = source.limits_rad
+    if target == "urdf":  # Its joints hold the signs and offsets, so it counts as the arm does.
+        bias_rad = signs * (values["goal_bias"] - offsets_rad * (1 - values["goal_scale"]))
+        values, limits_rad = values | {"goal_bias": bias_rad}, source.safe_reported_rad
+        signs, offsets_rad = np.ones(len(JOINTS)), np.zeros(len(JOINTS))
     names = (*_ACTUATOR, "goal_lag" if "goal_lag" in values else "delay")
     return {
         "format": FORMAT,
@@ -47,8 +53,10 @@ def state(source: Source, target: str, values: Values, model: mujoco.MjModel) ->
         "payload_kg": source.calibration.values["payload"].item(),
         "joints": {
             joint: {
-                "sign": int(source.calibration.signs[index]),
-                "offset": source.calibration.offsets_rad[index],
+                "sign": int(signs[index]),
+                "offset": offsets_rad[index],
+                "limits_rad": limits_rad[index].tolist(),
+                "stops_measured": bool(source.stops_measured[index]),
                 "stall_torque_nm": stall_torque_nm(source.full)[index],
                 "actuator": {name: values[name][index] for name in names},
             }
@@ -82,9 +90,24 @@ def in_words(statement: dict[str, Any]) -> Iterator[str]:
             f"{1000 * LIFTED_KG:.0f} g, and all of the grip. For heavier work, use the drop-in."
         )
     if target == "urdf":
+        yield from _frame(statement["joints"])
         yield (
             "A URDF holds no gains, armature or delay. That error needs them set as in "
             f"{STATEMENT_NAME}."
         )
     if target in ("urdf", "isaaclab") and abs(statement["payload_kg"]) > _NOTABLE_PAYLOAD_KG:
         yield f"Add {1000 * statement['payload_kg']:.0f} g at the tool tip: the fit found that."
+
+
+def _frame(joints: dict[str, Any]) -> Iterator[str]:
+    low_deg, high_deg = np.degrees(joints["gripper"]["limits_rad"])
+    yield (
+        "The joints' origins hold the offsets, so angles and limits are as the arm reported them "
+        f"in the logs. Check that your driver has the same zeros: the gripper runs from "
+        f"{low_deg:.0f}° to {high_deg:.0f}°."
+    )
+    if unmeasured := [name for name, joint in joints.items() if not joint["stops_measured"]]:
+        yield (
+            f"The logs do not give the stops of {', '.join(unmeasured)}, so those limits are "
+            "cautious. A fit with --lerobot-calibration or --alignment widens them."
+        )

@@ -13,7 +13,7 @@ from sim2real_calib.errors import CalibError, InputError
 from sim2real_calib.export.mjcf import write_mjcf
 from sim2real_calib.export.publish import check_free
 from sim2real_calib.export.targets import TARGETS
-from sim2real_calib.export.targets.ensemble import fit_mixture
+from sim2real_calib.export.targets.ensemble import fit_mixture, load_spreads
 from sim2real_calib.export.targets.mixture_file import describe_mixture, score_band
 from sim2real_calib.export.targets.position import fit_delayed, fit_filtered, position_spec
 from sim2real_calib.export.targets.settings import isaaclab_module, mjlab_module
@@ -22,18 +22,19 @@ from sim2real_calib.export.targets.statement import STATEMENT_NAME, in_words, st
 from sim2real_calib.export.targets.urdf import Urdf
 from sim2real_calib.fit.optimise import Progress
 from sim2real_calib.model.calibration import MJCF_NAME
+from sim2real_calib.model.parameters import Values
 from sim2real_calib.randomisation import FILE_NAME, Randomisation
 
 _STEPS_S = (0.0005, 0.01)
 
 
 def export(
-    folder: Path,
+    folder: str | os.PathLike[str],
     target: str,
-    out: Path,
+    out: str | os.PathLike[str],
     *,
     timestep_s: float | None = None,
-    urdf: Path | None = None,
+    urdf: str | os.PathLike[str] | None = None,
     progress: Progress = lambda _: None,
 ) -> dict[str, Any]:
     """Write a calibration for one of ``TARGETS``, and return what its export.json says.
@@ -49,10 +50,12 @@ def export(
     Raises:
         InputError: A file or an argument cannot be used.
     """
-    _check(target, out, timestep_s, urdf)
-    robot = Urdf.load(urdf) if urdf else None
+    folder, out = Path(folder), Path(out)
+    _check(target, out, timestep_s, has_urdf=bool(urdf))
+    robot = Urdf.load(Path(urdf)) if urdf else None
     with threadpool_limits(1), ThreadPoolExecutor(os.cpu_count()) as pool:
         source = Source.load(folder, pool)
+        spreads = load_spreads(source.folder) if target == "randomisation" else None
         step_s = timestep_s or float(source.bench.base.model.opt.timestep)
         try:
             out.parent.mkdir(parents=True, exist_ok=True)
@@ -60,7 +63,7 @@ def export(
                 (draft := Path(name) / "export").mkdir()
                 progress("Refitting the actuators")
                 if target in ("portable", "randomisation"):
-                    statement = _write_filtered(source, target, step_s, draft, progress)
+                    statement = _write_filtered(source, target, step_s, draft, spreads, progress)
                 else:
                     statement = _write_delayed(source, target, step_s, draft, robot)
                 _write_json(draft / STATEMENT_NAME, statement)
@@ -70,10 +73,10 @@ def export(
     return statement
 
 
-def _check(target: str, out: Path, timestep_s: float | None, urdf: Path | None) -> None:
+def _check(target: str, out: Path, timestep_s: float | None, *, has_urdf: bool) -> None:
     if target not in TARGETS:
         raise InputError(f"there is no target {target}. Choose from {', '.join(TARGETS)}.")
-    if (target == "urdf") != bool(urdf):
+    if (target == "urdf") != has_urdf:
         raise InputError("--to urdf and --urdf FILE go together: the export starts from your URDF")
     if timestep_s is not None and not _STEPS_S[0] <= timestep_s <= _STEPS_S[1]:
         raise InputError(
@@ -86,15 +89,20 @@ def _check(target: str, out: Path, timestep_s: float | None, urdf: Path | None) 
 
 
 def _write_filtered(
-    source: Source, target: str, step_s: float, draft: Path, progress: Progress
+    source: Source,
+    target: str,
+    step_s: float,
+    draft: Path,
+    spreads: Values | None,
+    progress: Progress,
 ) -> dict[str, Any]:
     estimate = fit_filtered(source, step_s)
     spec = position_spec(source, estimate.values, step_s)
     write_mjcf(spec, draft / MJCF_NAME)
     statement = state(source, target, estimate.values, spec.compile())
-    if target == "randomisation":
+    if spreads:
         progress("Fitting the mixture")
-        mixture, components = fit_mixture(source, estimate, step_s)
+        mixture, components = fit_mixture(source, estimate, step_s, spreads)
         arms = Randomisation(spec.compile(), mixture, source.bench.base.tip_in_tool_m)
         _write_json(
             draft / FILE_NAME, describe_mixture(arms, components, estimate.space.parameters)
@@ -109,9 +117,10 @@ def _write_delayed(
 ) -> dict[str, Any]:
     values = fit_delayed(source, step_s)
     spec = position_spec(source, values, step_s)
-    statement = state(source, target, values, model := spec.compile())
+    statement = state(source, target, values, spec.compile())
     if robot:
-        robot.write(draft / "so101.urdf", values, model.jnt_range, source.full["top_speed"].item())
+        robot.calibrate(source, values)
+        robot.write(draft / "so101.urdf")
         return statement
     if target == "mjlab":  # It adds the actuators itself.
         for actuator in list(spec.actuators):
@@ -126,4 +135,4 @@ def _write_delayed(
 
 
 def _write_json(path: Path, document: dict[str, Any]) -> None:
-    path.write_text(json.dumps(document, indent=1, allow_nan=False))
+    path.write_text(json.dumps(document, indent=1, allow_nan=False), encoding="utf-8")
