@@ -1,11 +1,12 @@
 """A plan, and the check that fits it to an arm."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.so101 import JOINTS, ROLL
 from sim2real_calib.arrays import Floats
 from sim2real_calib.excitation.signals import STEP_S
 from sim2real_calib.logs.recording import Role
@@ -14,6 +15,7 @@ from sim2real_calib.safety.description import ArmDescription
 from sim2real_calib.safety.envelope import MAX_JUMP_RAD
 from sim2real_calib.safety.loads import Loads
 from sim2real_calib.safety.preflight import RefusalError
+from sim2real_calib.safety.roll_stop import FEELING_RAD_S, overtravel_rad
 from sim2real_calib.safety.route import GENTLE_RAD_S, MORE_ROOM, glide, way_out
 from sim2real_calib.safety.workspace import Workspace
 
@@ -83,11 +85,29 @@ def fit_plan(design: Design, arm: ArmDescription) -> Plan:
             Piece(piece.name, piece.role, home_rad + scale * (piece.angles_rad - home_rad))
             for piece in full_size
         ]
-        if not (problem := _first_problem([probe, *pieces], arm, clearance)):
-            return Plan((unfold, probe, *pieces, fold), arm.workspace, scale)
+        pieces.insert(0, probe)
+        if not arm.calibration.roll_was_swept:
+            pieces.insert(1, _feel_for_roll_stop(pieces, home_rad, arm))
+        if not (problem := _first_problem(pieces, arm, clearance)):
+            return Plan((unfold, *pieces, fold), arm.workspace, scale)
     raise RefusalError(
         f"the arm was not moved: even at {_SCALES[-1]:.0%} of the plan's size, {problem}"
     )
+
+
+def _feel_for_roll_stop(pieces: Sequence[Piece], home_rad: Floats, arm: ArmDescription) -> Piece:
+    """Turn the roll slowly as far as these pieces will, which lets the bridge find a stop there."""
+    rolls_rad = np.concatenate([piece.angles_rad[:, ROLL] for piece in pieces])
+    beyond_rad, legs_rad = overtravel_rad(arm), []
+    for roll_rad in rolls_rad.max() + beyond_rad, rolls_rad.min() - beyond_rad:
+        end_rad = home_rad.copy()
+        end_rad[ROLL] = np.clip(roll_rad, arm.envelope.low_rad[ROLL], arm.envelope.high_rad[ROLL])
+        rows = math.ceil(abs(end_rad[ROLL] - home_rad[ROLL]) / FEELING_RAD_S / STEP_S) + 1
+        legs_rad += [
+            np.linspace(home_rad, end_rad, rows),
+            glide([end_rad, home_rad], GENTLE_RAD_S, STEP_S),
+        ]
+    return Piece("feel for the roll's stop", "transit", np.concatenate(legs_rad))
 
 
 def _first_problem(

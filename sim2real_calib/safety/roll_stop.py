@@ -9,10 +9,25 @@ from sim2real_calib.arrays import Floats
 from sim2real_calib.safety.description import ArmDescription
 from sim2real_calib.safety.loads import Loads
 
+FEELING_RAD_S = 0.3
+"""About as fast as the light torque turns the roll."""
+
 _LEAN_SHARE = 0.8  # Of the drive that friction explains, so that leaning raises no stall.
 _PATIENCE_S = 0.4  # A free roll has moved on by then, even at the factory's acceleration.
 _PROGRESS_RAD = 3 * RAD_PER_TICK
 _BACK_OFF_RAD = 0.05
+
+
+def overtravel_rad(arm: ArmDescription) -> float:
+    """Return how far commands at ``FEELING_RAD_S`` must go past a stop for it to be found."""
+    return _lead_rad(arm) + _PATIENCE_S * FEELING_RAD_S
+
+
+def _lead_rad(arm: ArmDescription) -> float:
+    """Return the error with which the roll leans on whatever is in its way."""
+    loads = Loads(arm)
+    _, most_duty = loads.explained_duty(arm.rest_rad)
+    return float(_LEAN_SHARE * most_duty[ROLL] / loads.duty_per_rad[ROLL])
 
 
 class RollStop:
@@ -23,9 +38,7 @@ class RollStop:
     """
 
     def __init__(self, arm: ArmDescription, start_rad: Floats) -> None:
-        loads = Loads(arm)
-        _, most_duty = loads.explained_duty(arm.rest_rad)
-        self._lead_rad = float(_LEAN_SHARE * most_duty[ROLL] / loads.duty_per_rad[ROLL])
+        self._lead_rad = _lead_rad(arm)
         self._patience = round(_PATIENCE_S * arm.rate_hz)
         # By side, -1 or 1, how far the roll may go or has been. Angles are multiplied by the side.
         self._limits_rad: dict[int, float] = {}

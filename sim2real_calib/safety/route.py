@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.so101 import JOINTS, ROLL
 from sim2real_calib.arrays import Floats
 from sim2real_calib.safety.clearance import RESOLUTION_M, Clearance
 from sim2real_calib.safety.description import ArmDescription
@@ -106,7 +106,12 @@ class Route:
 
     def _leg(self, pose_rad: Floats) -> int | None:
         for leg, (inner_rad, outer_rad) in enumerate(itertools.pairwise(self._waypoints_rad)):
-            if _distance_rad(pose_rad, inner_rad, outer_rad) < _ON_ROUTE_RAD:
+            # Once the gripper is raised, the roll may be anywhere: its stop can hold it back.
+            judged = (np.arange(len(JOINTS)) != ROLL) | (leg == 0)
+            if (
+                _distance_rad(pose_rad[judged], inner_rad[judged], outer_rad[judged])
+                < _ON_ROUTE_RAD
+            ):
                 return leg
         return None
 

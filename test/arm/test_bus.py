@@ -54,7 +54,7 @@ def test_the_register_map_is_lerobots(port):
 
 def test_the_serial_and_the_stepped_bus_read_the_same(arm, request):
     stepped = SteppedBus(arm)
-    stepped.write_goals(np.array([1500, 1500, 2500, 2000, 2500, 2000]))
+    stepped.write_goals(np.array([1500, 1500, 2500, 2000, 2500, 3000]))
     stepped.sleep(0.2)
     with closing(LeRobotBus(request.getfixturevalue("port"))) as bus:
         assert bus.read_registers() == stepped.read_registers()

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK
 from sim2real_calib.arm.virtual.stepped import play
 from sim2real_calib.change.baseline import Baseline
 from sim2real_calib.change.check import check_arm
@@ -61,7 +61,7 @@ def shifted(arm, field, change, joints=JOINTS):
 
 
 def test_the_probe_vouches_for_an_unchanged_arm(baseline, probe):
-    assert probe.segments[-1].end_s < 23
+    assert sum(s.end_s - s.start_s for s in probe.segments if "roll's stop" not in s.name) < 23
     assert check_arm(baseline, [probe]).verdict is Verdict.UNCHANGED
 
 
@@ -89,7 +89,7 @@ def test_a_bump_and_a_heavy_grasp_are_no_change(baseline, hidden_arm, commands_r
     readings_rad = free.positions_rad.copy()
     readings_rad[300:380, 0] += 0.1 * np.hanning(80)
     readings_rad[700:1300] = laden.positions_rad[700:1300]
-    readings_rad[700:1300, -1] += 0.2  # The object keeps the jaws apart.
+    readings_rad[700:1300, -1] += 130 * RAD_PER_TICK  # The object keeps the jaws apart.
     log = save_log(Motion(free.time_s, free.commands_rad, free.time_s, readings_rad))
     check = check_arm(baseline, [read_log(log)])
     assert not check.findings

@@ -41,7 +41,7 @@ class SleepClock:
     def monotonic(self):
         return self.now_ns / 1e9
 
-    time_ns = monotonic_ns
+    time_ns = perf_counter_ns = monotonic_ns
 
 
 @pytest.fixture

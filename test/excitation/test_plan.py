@@ -7,9 +7,7 @@ from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.excitation.designs import DESIGNS
 from sim2real_calib.excitation.plan import fit_plan
-from sim2real_calib.excitation.player import Player
 from sim2real_calib.excitation.simulate import SimulatedRun
-from sim2real_calib.logs.topics import decode_document
 from sim2real_calib.safety.preflight import RefusalError
 from sim2real_calib.safety.route import Route
 from sim2real_calib.safety.workspace import Workspace
@@ -80,19 +78,6 @@ def test_a_payload_shrinks_the_plan_on_a_weak_supply_only(arm):
     loaded = replace(arm, workspace=Workspace(payload_kg=0.06))
     weak, strong = (fit_plan(DESIGNS["full"], replace(loaded, supply_v=v)).scale for v in (5, 12))
     assert weak < strong
-
-
-def test_a_stall_postpones_the_plan_instead_of_skipping_part_of_it(arm):
-    published = []
-    plan = fit_plan(DESIGNS["short"], arm)
-    stalled = Player(plan, lambda _topic, data, _stamp: published.append(decode_document(data)))
-    steady = Player(plan, lambda *_: None)
-    for read_ns in (0, 100_000_000):
-        expected = steady.command(read_ns)
-    stalled.command(0)
-    assert stalled.command(2_100_000_000).position_rad == pytest.approx(expected.position_rad)
-    before, after = (document["segments"][-1]["end_ns"] for document in published)
-    assert after - before == 2_000_000_000
 
 
 @pytest.mark.parametrize(

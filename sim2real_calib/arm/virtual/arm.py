@@ -7,7 +7,7 @@ from sim2real_calib.arm.calibration import JointCalibration
 from sim2real_calib.arm.registers import MEMORY_SIZE, RAM_ADDRESSES, REGISTERS
 from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK, TICKS_PER_TURN
 from sim2real_calib.arm.virtual import firmware, loop, motor
-from sim2real_calib.arm.virtual.hidden import REST_MODEL_RAD, HiddenArm
+from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.arm.virtual.mechanics import BEARING_FRICTION_NM, STEP_S, build_model
 from sim2real_calib.arrays import Floats, Ints
 
@@ -56,7 +56,7 @@ class VirtualArm:
             self.data.sensordata,
         )
         self._now_ms = -_SETTLING_MS
-        self.place(np.array(REST_MODEL_RAD))
+        self.place(hidden.rest_model_rad)
         self.power_cycle()
         self.advance_to(0.0)
 

@@ -11,19 +11,13 @@ import yaml
 
 from sim2real_calib.arm.calibration import ArmCalibration, JointCalibration
 from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK, SERVO_IDS, TICKS_PER_TURN
+from sim2real_calib.arm.virtual.mounting import STOPS_DEG, draw_mountings
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
 
-REST_MODEL_RAD = (0.0, -1.74, 1.65, 1.05, 0.0, 0.0)
-"""The folded pose in which a real arm was found, in the model's frame."""
-
 _GRIPPER_MIDDLE_RAD = 0.785
 _BASE_UNDERSIDE_M = -0.0024
-
-# The ends of LeRobot's range are the hard stops. Where the arm rests near one, that one stays put
-# in the model's frame and an offset moves the other. Elsewhere an offset moves both.
-_FIXED_STOP_MODEL_RAD = {"shoulder_lift": -1.8, "elbow_flex": 1.69, "gripper": -0.175}
-_HALF_RANGE_RAD = {"shoulder_pan": 1.92, "wrist_flex": 1.77, "wrist_roll": 2.95}
+_MAX_STRETCH_RAD = math.radians(10)
 _HOMING_OFFSET_TICKS = (1210, -940, 385, -1577, 66, 803)
 
 QUIRKS = (
@@ -45,7 +39,10 @@ _BOUNDS = {
     "acceleration": (0, 254),
     "payload_kg": (0.0, 2.0),
     "table_height_m": (-2.0, 0.0),
-    "offset_rad": (-1.2, 1.2),
+    "offset_rad": (-3.2, 3.2),
+    "range_rad": (0.5, 7.0),
+    "middle_ticks": (0, TICKS_PER_TURN - 1),
+    "rest_rad": (-3.0, 3.0),
     "delay_s": (0.0, 0.25),
     "strength": (0.1, 2.0),
     "friction_nm": (0.02, 5.0),
@@ -61,7 +58,7 @@ class HiddenJoint:
     """One servo and its mounting. Torques and inertias are those at the output shaft.
 
     Attributes:
-        offset_rad: Model angle = sign × reported angle + offset. The gripper's is near 0.785,
+        offset_rad: Model angle = sign × reported angle + offset. The gripper's is near 1,
             because the model's zero is at the closed end of its range.
         sign: 1 or -1.
         delay_s: From a goal's arrival to its use, rounded to whole milliseconds.
@@ -71,6 +68,10 @@ class HiddenJoint:
         viscous_nms_rad: Mechanical damping, without back-EMF.
         armature_kgm2: The inertia of rotor and gears.
         backlash_rad: The whole play between gears and output shaft.
+        range_rad: The width of LeRobot's range, whose middle is the offset. A whole turn or more
+            is stored as 0..4095. With None, the range ends at the stop nearest to the rest pose.
+        middle_ticks: What the servo reads in the middle of that range.
+        rest_rad: The model angle at which the arm is found.
     """
 
     offset_rad: float
@@ -82,6 +83,9 @@ class HiddenJoint:
     viscous_nms_rad: float
     armature_kgm2: float
     backlash_rad: float
+    range_rad: float | None
+    middle_ticks: int
+    rest_rad: float
 
     def __post_init__(self) -> None:
         _check_bounds(self)
@@ -121,23 +125,32 @@ class HiddenArm:
         if not isinstance(self.quirks, list | tuple) or any(q not in QUIRKS for q in self.quirks):
             raise InputError(f"quirks must be a list of some of {', '.join(QUIRKS)}")
         object.__setattr__(self, "quirks", tuple(self.quirks))
-        for name, rest_rad in zip(JOINTS, REST_MODEL_RAD, strict=True):
-            if abs(rest_rad - self.joints[name].offset_rad) > self._half_range_rad(name):
+        for name, joint in self.joints.items():
+            half_travel_rad = np.ptp(np.radians(STOPS_DEG[name])) / 2
+            beyond = abs(joint.rest_rad - joint.offset_rad) > half_travel_rad + _MAX_STRETCH_RAD
+            if beyond and joint.range_rad is not None and joint.range_rad < math.tau:
                 raise InputError(f"offset_rad puts the rest pose beyond the stops of {name}")
 
     @classmethod
-    def from_seed(cls, seed: int, max_offset_rad: float = math.radians(4)) -> Self:
-        """Draw a plausible arm, with LeRobot's signs."""
+    def from_seed(cls, seed: int, max_offset_rad: float | None = None) -> Self:
+        """Draw an arm as owners have them, with LeRobot's signs.
+
+        With ``max_offset_rad``, the offsets are spread evenly up to that size instead.
+        """
         rng = np.random.default_rng(seed)
         supply_v = round(rng.uniform(5, 12), 1)
         p_gain = int(rng.choice([8, 16, 24, 32], p=[0.1, 0.6, 0.1, 0.2]))
         acceleration = int(rng.choice([254, 50], p=[0.75, 0.25]))
         payload_kg = max(0.0, round(rng.uniform(-0.08, 0.08), 3))
         delay_ms = int(rng.integers(2, 20))
-        joints = {
-            name: HiddenJoint(
-                offset_rad=max_offset_rad * rng.uniform(-1, 1)
-                + (_GRIPPER_MIDDLE_RAD if name == "gripper" else 0),
+        mountings = draw_mountings(rng.spawn(1)[0])
+        joints = {}
+        for name, mounting in mountings.items():
+            share = rng.uniform(-1, 1)
+            if max_offset_rad is not None:
+                middle_rad = _GRIPPER_MIDDLE_RAD if name == "gripper" else 0
+                mounting["offset_rad"] = middle_rad + share * max_offset_rad
+            joints[name] = HiddenJoint(
                 sign=1,
                 delay_s=(delay_ms + int(rng.integers(3))) / 1000,
                 strength=rng.uniform(0.93, 1.07),
@@ -146,9 +159,8 @@ class HiddenArm:
                 viscous_nms_rad=rng.uniform(0.03, 0.07),
                 armature_kgm2=rng.uniform(0.024, 0.032),
                 backlash_rad=math.radians(rng.uniform(0.2, 0.7)),
+                **mounting,
             )
-            for name in JOINTS
-        }
         return cls(supply_v, p_gain, 32, acceleration, payload_kg, _BASE_UNDERSIDE_M, joints)
 
     @classmethod
@@ -183,7 +195,7 @@ class HiddenArm:
     @property
     def rest_model_rad(self) -> Floats:
         """The pose in which the arm is found, in the model's frame."""
-        return np.array(REST_MODEL_RAD)
+        return self.column("rest_rad")
 
     def to_yaml(self) -> str:
         return str(yaml.safe_dump(asdict(self), sort_keys=False))
@@ -196,27 +208,45 @@ class HiddenArm:
         return self.column("sign") * reported_rad + self.column("offset_rad")
 
     def calibration(self) -> ArmCalibration:
-        """Return what lerobot-calibrate would record, sweeping each joint from stop to stop."""
-        middle = TICKS_PER_TURN // 2 - 1
-        halves = [round(self._half_range_rad(name) / RAD_PER_TICK) for name in JOINTS]
+        """Return what lerobot-calibrate would have recorded."""
         return ArmCalibration(
             tuple(
-                JointCalibration(servo_id, 0, homing, middle - half, middle + half)
-                for servo_id, homing, half in zip(
-                    SERVO_IDS, _HOMING_OFFSET_TICKS, halves, strict=True
+                JointCalibration(servo_id, 0, homing, *self._range_ticks(name))
+                for name, servo_id, homing in zip(
+                    JOINTS, SERVO_IDS, _HOMING_OFFSET_TICKS, strict=True
                 )
             )
         )
 
-    def _half_range_rad(self, name: str) -> float:
-        if name in _HALF_RANGE_RAD:
-            return _HALF_RANGE_RAD[name]
-        return abs(_FIXED_STOP_MODEL_RAD[name] - self.joints[name].offset_rad)
+    def stops_model_rad(self, name: str) -> tuple[float, float]:
+        """Return a joint's hard stops, moved out to wherever it rests or has been swept."""
+        joint, (low, high) = self.joints[name], self._range_ticks(name)
+        reached_rad = [*np.radians(STOPS_DEG[name]), joint.rest_rad]
+        if high - low < TICKS_PER_TURN - 1:
+            half_rad = (high - low) / 2 * RAD_PER_TICK
+            reached_rad += [joint.offset_rad - half_rad, joint.offset_rad + half_rad]
+        return min(reached_rad), max(reached_rad)
+
+    def _range_ticks(self, name: str) -> tuple[int, int]:
+        joint, last = self.joints[name], TICKS_PER_TURN - 1
+        half_rad = abs(joint.rest_rad - joint.offset_rad)  # A sweep begins or ends at rest.
+        if joint.range_rad is None:
+            stop_rad = min(np.radians(STOPS_DEG[name]), key=lambda rad: abs(rad - joint.rest_rad))
+            half_rad = max(half_rad, abs(stop_rad - joint.offset_rad))
+        else:
+            half_rad = max(half_rad, joint.range_rad / 2)
+        half = round(half_rad / RAD_PER_TICK)
+        if 2 * half >= last:
+            return 0, last
+        middle = min(max(joint.middle_ticks, half), last - half)
+        return middle - half, middle + half
 
 
 def _check_bounds(record: HiddenArm | HiddenJoint) -> None:
     for name, (low, high) in _BOUNDS.items():
         value, whole = getattr(record, name, low), isinstance(low, int)
+        if name == "range_rad" and value is None:
+            continue
         if not isinstance(value, int if whole else int | float) or not low <= value <= high:
             kind = "a whole number" if whole else "a number"
             raise InputError(f"{name} must be {kind} from {low} to {high}, not {value!r}")

@@ -25,7 +25,7 @@ _SHAFT_INERTIA_KGM2 = 1e-4
 _MIN_BACKLASH_RAD = 1e-6  # MuJoCo refuses an empty range.
 
 # In the rest pose a real forearm lies on the lift servo, where the published shapes overlap.
-_REST_OVERLAP_M = 0.0073
+_REST_OVERLAP_M = 0.005
 
 
 def build_model(hidden: HiddenArm) -> mujoco.MjModel:
@@ -36,11 +36,10 @@ def build_model(hidden: HiddenArm) -> mujoco.MjModel:
     for actuator in list(spec.actuators):
         spec.delete(actuator)
 
-    half_range_rad = hidden.calibration().half_range_rad
-    stops_rad = np.sort([hidden.to_model_rad(side * half_range_rad) for side in (-1, 1)], axis=0)
-    for name, stops in zip(JOINTS, stops_rad.T, strict=True):
+    for name in JOINTS:
         link = spec.joint(name)
-        link.range, link.solref_limit, link.solimp_limit = stops, _HARD_SOLREF, _HARD_SOLIMP
+        link.range = np.array(hidden.stops_model_rad(name))
+        link.solref_limit, link.solimp_limit = _HARD_SOLREF, _HARD_SOLIMP
         _set_friction(link, BEARING_FRICTION_NM)
         link.armature, link.damping[0] = _SHAFT_INERTIA_KGM2, 0
         _add_gearbox(spec, name, hidden.joints[name])

@@ -1,5 +1,7 @@
+import numpy as np
 import pytest
 
+from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.errors import InputError
 
@@ -43,3 +45,32 @@ def test_a_file_changes_only_what_it_names(tmp_path):
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         load(tmp_path, text)
+
+
+def test_drawn_arms_are_calibrated_as_owners_arms_are(shared):
+    owners = np.genfromtxt(
+        shared / "recordings/calibration/ranges.csv", delimiter=",", skip_header=1
+    ).reshape(-1, 6, 5)
+    owners = np.delete(owners, [21, 22], axis=0)  # These two were homed in the folded pose.
+    drawn = [HiddenArm.from_seed(seed).calibration() for seed in range(300)]
+    travels_ticks = np.array([each.max_ticks - each.min_ticks for each in drawn])
+    for share in 0.25, 0.5, 0.75:
+        expected_ticks = np.quantile(owners[..., 4] - owners[..., 3], share, axis=0, method="lower")
+        # The lower quartile of the rolls lies on the edge between swept and whole turns.
+        joints = [0, 1, 2, 3, 5] if share == 0.25 else slice(None)
+        assert np.quantile(travels_ticks, share, axis=0)[joints] == pytest.approx(
+            expected_ticks[joints], rel=0.04
+        )
+    assert np.mean([each.roll_was_swept for each in drawn]) == pytest.approx(7 / 25, abs=0.07)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_drawn_arm_rests_on_the_stops_of_lift_and_elbow(seed):
+    arm = VirtualArm(HiddenArm.from_seed(seed))
+    arm.advance_to(1.0)
+    ticks = [arm.get(servo, "Present_Position") for servo in (1, 2)]
+    assert ticks == pytest.approx(
+        [arm.calibration.min_ticks[1], arm.calibration.max_ticks[2]], abs=6
+    )
+    assert np.degrees(arm.model_rad[1:3]) == pytest.approx([-105.25, 90.75], abs=2)
+    assert np.degrees(arm.hidden.joints["elbow_flex"].offset_rad) == pytest.approx(-6, abs=2.5)

@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 from sim2real_calib.arm.so101 import RAD_PER_TICK
-from sim2real_calib.arm.virtual.hidden import REST_MODEL_RAD
 from sim2real_calib.arm.virtual.motor import truth
 
 ELBOW, ROLL = 2, 4
@@ -18,7 +17,7 @@ def push(arm, joint, torque_nm):
 
 def test_a_limp_arm_stays_in_its_rest_pose(arm):
     arm.advance_to(5.0)
-    assert arm.model_rad == pytest.approx(REST_MODEL_RAD, abs=0.01)
+    assert arm.model_rad == pytest.approx(arm.hidden.rest_model_rad, abs=0.01)
 
 
 def test_a_limp_arm_falls_from_a_raised_pose(raised_arm):
