@@ -118,7 +118,11 @@ class Simulator:
             controls = self._delayed(commands, command_delays_s, length) if commands.size else None
             wanted = [*{signal.array for signal in self.outputs}]
             records = batch.rollout(length, controls, record=wanted, ids=ids)
-        except SimulationError:
+        except SimulationError as error:
+            # Only those that failed are lost, or the result would depend on the batch's size.
+            if (others := np.setdiff1d(ids, error.ids)).size:
+                chosen = {name: each[others] for name, each in values.items()}
+                predicted[others] = self._roll(chosen, len(others), stretch)
             return predicted
         time_s = stretch.motion.time_s - stretch.motion.time_s[0]
         for sim in np.flatnonzero(~batch.warning[:count, :, 1].any(axis=1)).tolist():
