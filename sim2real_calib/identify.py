@@ -1,6 +1,7 @@
 """From logs of any rig to a MuJoCo model with the fields that you choose fitted."""
 
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
@@ -10,6 +11,7 @@ from sim2real_calib.errors import InputError
 from sim2real_calib.export.publish import check_free
 from sim2real_calib.export.rig import RigResult, mjcf_name, write_rig_folder
 from sim2real_calib.fit.optimise import Progress
+from sim2real_calib.logs.digest import digest
 from sim2real_calib.logs.options import INFER, ReadOptions
 from sim2real_calib.model.base import load_mjcf
 from sim2real_calib.rig.fit import RigFit, fit_rig
@@ -21,16 +23,18 @@ from sim2real_calib.rig.unknowns import Unknown, read_unknowns
 
 __all__ = ["Objective", "RigFit", "Unknown", "identify"]
 
+type AnyPath = str | PathLike[str]
+
 _HUBER = Objective()
 
 
 def identify(
-    logs: Sequence[str | Path],
-    out: str | Path,
+    logs: Sequence[AnyPath],
+    out: AnyPath,
     *,
-    parameters: str | Path | Mapping[str, Unknown],
-    model: str | Path | None = None,
-    validate: Sequence[str | Path] = (),
+    parameters: AnyPath | Mapping[str, Unknown],
+    model: AnyPath | None = None,
+    validate: Sequence[AnyPath] = (),
     objective: Objective = _HUBER,
     residual: bool = False,
     cost_curves: bool = False,
@@ -64,8 +68,10 @@ def identify(
     """
     model, out = Path(model or MJCF_PATH), Path(out)
     check_free(out, mjcf_name(model))
-    if not logs or isinstance(logs, str):
-        raise InputError("logs must be a list of one or more paths")
+    if not logs or any(isinstance(paths, str | PathLike) for paths in (logs, validate)):
+        raise InputError("logs must be a list of one or more paths, and validate a list too")
+    if seed < 0:
+        raise InputError("the seed must not be negative")
     if not objective.aligned and (validate or residual):
         raise InputError(
             f"the {objective.loss} loss ignores time, which validation and a residual need"
@@ -77,6 +83,9 @@ def identify(
         [read_recording(Path(path), rig.model, options) for path in paths]
         for paths in (logs, validate)
     )
+    digests = {digest(log) for log in fitted}
+    if seen := [log.name for log in others if digest(log) in digests]:
+        raise InputError(f"{seen[0]} is fitted too, so it cannot validate the fit")
     # The rollouts already fill the cores, and BLAS's threads would change the order of its sums.
     with threadpool_limits(1), quietly():
         fit, learned, curves = fit_rig(rig, fitted, others, objective, seed, progress), None, {}

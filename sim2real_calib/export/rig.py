@@ -13,6 +13,7 @@ from sim2real_calib.export.publish import publishing
 from sim2real_calib.export.report import Document, significant
 from sim2real_calib.fit.residual import Learned
 from sim2real_calib.fit.sloppy import correlations, sloppy_directions
+from sim2real_calib.logs.digest import digest
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.model.calibration import FORMAT, REPORT_NAME, read_manifest
 from sim2real_calib.rig.fit import RigFit
@@ -81,6 +82,8 @@ def _findings(manifest: Document) -> list[str]:
 def _manifest(result: RigResult, traces: Traces) -> Document:
     fit, objective = result.fit, result.fit.study.objective
     names = [signal.name for signal in fit.study.outputs]
+    # People share these files, so they hold no folder of the user's.
+    shown = {log.name: report.short_name(log.name) for log in (*result.logs, *result.validate)}
     own_space = "your features" if objective.features else "the columns"
     return {
         "format": FORMAT,
@@ -102,10 +105,16 @@ def _manifest(result: RigResult, traces: Traces) -> Document:
         "objective": {
             "loss": objective.loss,
             "space": f"the site {objective.tool_tip}" if objective.tool_tip else own_space,
-            "weights": {name: float(weight) for name, weight in objective.weights.items()},
+            "weights": {
+                shown.get(name, name): float(weight) for name, weight in objective.weights.items()
+            },
         },
         "logs": [
-            {"name": log.name, "samples_sha256": report.digest(log), "fitted": logs is result.logs}
+            {
+                "name": shown[log.name],
+                "samples_sha256": digest(log),
+                "fitted": logs is result.logs,
+            }
             for logs in (result.logs, result.validate)
             for log in logs
         ],

@@ -1,5 +1,6 @@
 """Says why a rig's fit may be poor: the model, the experiment, or MuJoCo's own limits."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,8 +10,9 @@ import numpy as np
 from sim2real_calib.arrays import Floats
 from sim2real_calib.rig.descend import beginnings
 from sim2real_calib.rig.fields import names
+from sim2real_calib.rig.gaps import gap_rows
 from sim2real_calib.rig.model import DELAYS, Rig
-from sim2real_calib.rig.signals import Signal
+from sim2real_calib.rig.signals import Run, Signal
 from sim2real_calib.rig.simulator import Simulator
 from sim2real_calib.rig.stretch import Stretch
 from sim2real_calib.rig.study import Study
@@ -31,7 +33,14 @@ class Finding:
     text: str
 
 
-def missing_mechanism(misfit: float, suspicion: Suspicion | None) -> Finding:
+def of_misfit(misfit: float, suspicion: Suspicion | None, diverges: bool) -> Finding:
+    if diverges:
+        return Finding(
+            "diverges",
+            "The rig magnifies the least error, so even a right model drifts from a whole run, "
+            "and these values cannot be trusted. Log every joint's position, often enough that "
+            "it can be fitted in windows of 0.5 s, or record shorter runs.",
+        )
     text = (
         f"A mechanism is missing from the model: an error of {misfit:.1f} times the noise is left "
         "that is not noise. The values make up for it, so their intervals are widened."
@@ -41,6 +50,20 @@ def missing_mechanism(misfit: float, suspicion: Suspicion | None) -> Finding:
         effect = "leaves only noise" if suspicion.explains else "removes much of it"
         text += f" Also fitting {' and '.join(tried)} {effect}."
     return Finding("missing_mechanism", text)
+
+
+def of_gaps(runs: Sequence[Run], can_restart: bool) -> Iterator[Finding]:
+    counts = Counter(run.name for run in runs for _ in gap_rows(run))
+    if counts:
+        logs = ", ".join(f"{count} in {Path(name).name}" for name, count in counts.items())
+        effect = (
+            "The simulation starts anew after the longest ones"
+            if can_restart
+            else "The simulation holds the last command through them, which can bend the values"
+        )
+        yield Finding(
+            "gaps", f"There are gaps in which the commands are unknown: {logs}. {effect}."
+        )
 
 
 def of_parameters(rig: Rig, parameters: Mapping[str, Fitted]) -> Iterator[Finding]:

@@ -14,19 +14,21 @@ from sim2real_calib.logs.recording import Recording
 from sim2real_calib.rig import diagnosis
 from sim2real_calib.rig.descend import Solution, pilot
 from sim2real_calib.rig.diagnosis import Finding
+from sim2real_calib.rig.gaps import split_at_gaps
 from sim2real_calib.rig.model import Rig
 from sim2real_calib.rig.noise import MISSING
 from sim2real_calib.rig.objective import Objective
-from sim2real_calib.rig.signals import Run, Signal, outputs_of, runs_of, signals
+from sim2real_calib.rig.shooting import is_chaotic, most_starts
+from sim2real_calib.rig.signals import FEWEST_READINGS, Run, Signal, outputs_of, runs_of, signals
 from sim2real_calib.rig.simulator import LOST, check_steps
-from sim2real_calib.rig.solve import finish, solve
+from sim2real_calib.rig.solve import continued, find_suspect, finish, solve
+from sim2real_calib.rig.stretch import shows_every_position
 from sim2real_calib.rig.study import Study
-from sim2real_calib.rig.trial import Trace, stretches_of, trace
-from sim2real_calib.rig.uncertainty import Fitted, describe, posterior_of
+from sim2real_calib.rig.trial import Trace, trace, trace_unseen
+from sim2real_calib.rig.uncertainty import Fitted, describe, no_posterior, posterior_of
 
 _MAX_PREDICTIONS = 100_000_000
 _FITTED_SHARE = 6 / 7
-_FEWEST_READINGS = 10
 _CURVE_POINTS = 41
 
 
@@ -41,6 +43,7 @@ class RigFit:
         posterior: Their joint uncertainty.
         published: The model with the values written in.
         held_out: Motion that a fit had not seen when it predicted it. Empty if timing is ignored.
+        validated: That motion is of other logs. Otherwise it is the end of each run.
         findings: What to know before trusting it, the gravest first.
     """
 
@@ -50,6 +53,7 @@ class RigFit:
     posterior: Posterior
     published: Rig
     held_out: Sequence[Trace]
+    validated: bool
     findings: Sequence[Finding]
 
     def compared(self) -> dict[str, Sequence[Trace]]:
@@ -63,9 +67,9 @@ class RigFit:
     def learn_residual(self) -> Learned:
         """Learn from what is left of the fitted motion, and let the held-out motion decide."""
         fitted = trace(self.published, self.study.outputs, self.solution.settled)
-        judges, ends_s = self.held_out, [np.inf] * len(fitted)
-        if self.held_out and self.held_out[0].start_s:
-            ends_s = [each.start_s for each in self.held_out]
+        ends_s = [np.inf if self.validated else _end_s(each.stretch.run) for each in fitted]
+        judges = self.held_out
+        if not (self.validated or self.solution.windowed):
             judges = [replace(t, start_s=end_s) for t, end_s in zip(fitted, ends_s, strict=True)]
         return learn(
             [each.predicted(0, end_s) for each, end_s in zip(fitted, ends_s, strict=True)],
@@ -98,21 +102,31 @@ def fit_rig(
     outputs = outputs_of(rig.model, logs)
     _check_columns(rig, outputs, logs, validate)
     runs, others = (
-        [r for log in each for r in runs_of(rig.model, log, outputs)] for each in (logs, validate)
+        [run for log in each for run in _runs(rig, log, outputs)] for each in (logs, validate)
     )
     _check_size(rig, runs, others)
-    ends = objective.aligned and not others
+    can_restart = objective.aligned and shows_every_position(rig.model, outputs)
+    gaps = [*diagnosis.of_gaps([*runs, *others], can_restart)]
+    if can_restart:
+        runs, others = (split_at_gaps(each, most_starts(rig.model)) for each in (runs, others))
+    study = first = Study(rig, outputs, runs, objective)
+    if objective.aligned and not others:
+        # This study never sees the ends, so that not even their noise can shape its fit.
+        heads = [run.part(0, _end_row(run)) for run in runs]
+        first = Study(rig, outputs, heads, objective, study.simulator)
+    _check_study(first)
+
     progress("Fitting")
-    study = Study(rig, outputs, runs, objective)
-    study.share = _FITTED_SHARE if ends else 1
-    if sparse := [s.name for s, noise in zip(outputs, study.noise, strict=True) if np.isinf(noise)]:
-        raise InputError(f"the column {sparse[0]} has too few values to fit. Remove it.")
-    solution, suspicion = solve(study, seed, progress)
+    solution, suspicion = solve(first, seed, progress)
     held_out: list[Trace] = []
-    if ends:
+    if first is not study:
         progress("Scoring on the end of each run, and then fitting that too")
-        held_out = _ends(study, solution)
-        solution = solution if solution.windowed else finish(study, solution, seed, progress)
+        explained = not first.misfit(solution.stretches, solution.estimate)
+        solution = continued(study, solution)
+        held_out = _ends(first, runs, solution)
+        solution = finish(study, solution, explained, seed, progress)
+        if explained:
+            suspicion = find_suspect(study, solution, progress)
     errors = np.concatenate(study.errors(solution.stretches, solution.estimate.values))
     if np.nanmax(np.abs(errors)) > LOST / 2:
         raise InputError(
@@ -122,20 +136,30 @@ def fit_rig(
 
     progress("Estimating the uncertainty")
     misfit = study.misfit(solution.stretches, solution.estimate) if objective.aligned else 0
-    posterior = posterior_of(study, solution, wrong=misfit > MISSING)
+    wrong = misfit > MISSING
+    if diverges := wrong and not solution.windowed and is_chaotic(study, solution):
+        posterior = no_posterior(study, solution)
+    else:
+        posterior = posterior_of(study, solution, wrong)
     parameters = dict(describe(study, solution, posterior, suspicion))
     live = [binding for binding in rig.bindings if not parameters[binding.parameter.name].inert]
     published = replace(rig, bindings=live).at(solution.estimate.values)
     if others:
         progress("Scoring")
-        held_out = _traces(study, published, others, solution.windowed)
+        settled = Study(published, outputs, runs, Objective())
+        held_out = [
+            each for run in others for each in trace_unseen(settled, run, solution.windowed)
+        ]
     findings = [
-        *([diagnosis.missing_mechanism(misfit, suspicion)] if misfit > MISSING else ()),
+        *([diagnosis.of_misfit(misfit, suspicion, diverges)] if wrong else ()),
+        *gaps,
         *diagnosis.of_simulation(published, solution.settled),
         *diagnosis.of_experiment(study, parameters),
         *diagnosis.of_parameters(rig, parameters),
     ]
-    return RigFit(study, solution, parameters, posterior, published, held_out, findings)
+    return RigFit(
+        study, solution, parameters, posterior, published, held_out, bool(others), findings
+    )
 
 
 def _check_columns(
@@ -151,10 +175,14 @@ def _check_columns(
             raise InputError(f"{log.name} measures nothing that the fitted logs do")
 
 
+def _runs(rig: Rig, log: Recording, outputs: Sequence[Signal]) -> list[Run]:
+    runs = runs_of(rig.model, log, outputs)
+    if min((len(run.motion.time_s) for run in runs), default=0) < FEWEST_READINGS:
+        raise InputError(f"{log.name} has a run of fewer than {FEWEST_READINGS} readings")
+    return runs
+
+
 def _check_size(rig: Rig, runs: Sequence[Run], others: Sequence[Run]) -> None:
-    for run in runs:
-        if len(run.motion.time_s) < _FEWEST_READINGS:
-            raise InputError(f"{run.name} has a run of fewer than {_FEWEST_READINGS} readings")
     check_steps(rig.model, [*runs, *others])
     count = sum(run.motion.readings.size for run in runs)
     if count * len(rig.bindings) > _MAX_PREDICTIONS:
@@ -164,27 +192,30 @@ def _check_size(rig: Rig, runs: Sequence[Run], others: Sequence[Run]) -> None:
         )
 
 
-def _ends(study: Study, heads: Solution) -> list[Trace]:
+def _check_study(study: Study) -> None:
+    for signal, noise in zip(study.outputs, study.noise, strict=True):
+        if np.isinf(noise):
+            raise InputError(f"the column {signal.name} has too few values to fit. Remove it.")
+    # A loss that these readings do not allow is refused as it is posed.
+    study.problem([study.starts.as_modelled(run) for run in study.runs])
+
+
+def _end_row(run: Run) -> int:
+    """Return the first row that is held out, if there are no other logs to score on."""
+    return int(_FITTED_SHARE * len(run.motion.time_s))
+
+
+def _end_s(run: Run) -> float:
+    return float(run.motion.time_s[_end_row(run)])
+
+
+def _ends(first: Study, runs: Sequence[Run], heads: Solution) -> list[Trace]:
+    """Predict the end of each run, with the values that were fitted to its beginning."""
+    values = heads.estimate.values
     if heads.windowed:
-        early = study.rig.at(heads.estimate.values)
-        return _traces(study, early, study.runs, windowed=True, start_share=study.share)
+        settled = Study(first.rig.at(values), first.outputs, first.runs, Objective())
+        return [each for run in runs for each in trace_unseen(settled, run, True, _end_s(run))]
     return [
-        Trace(
-            settled,
-            study.simulator.predict(heads.estimate.values, stretch)[..., 0],
-            study.end_s(stretch.run),
-        )
+        Trace(settled, first.simulator.predict(values, stretch)[..., 0], _end_s(stretch.run))
         for stretch, settled in zip(heads.stretches, heads.settled, strict=True)
     ]
-
-
-def _traces(
-    study: Study, fitted: Rig, runs: Sequence[Run], windowed: bool, start_share: float = 0
-) -> list[Trace]:
-    settled = Study(fitted, study.outputs, study.runs, Objective())
-    stretches = [
-        stretch
-        for run in runs
-        for stretch in stretches_of(settled, run, windowed, start_share * run.motion.time_s[-1])
-    ]
-    return trace(fitted, study.outputs, stretches)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
 from typing import Self
 
@@ -29,18 +30,19 @@ class StoredRig:
     residual: Residual | None
 
     @classmethod
-    def load(cls, folder: str | Path) -> Self:
+    def load(cls, folder: str | PathLike[str]) -> Self:
+        folder = Path(folder)
         manifest = read_manifest(folder)
         try:
-            rig = Rig(*load_mjcf(Path(folder) / Path(manifest["model"]).name))
+            rig = Rig(*load_mjcf(folder / Path(manifest["model"]).name))
             known = signals(rig.model)
             noise = {known[name].name: float(c["noise"]) for name, c in manifest["columns"].items()}
         except (KeyError, TypeError, ValueError, AttributeError) as error:
-            path = Path(folder) / MANIFEST_NAME
+            path = folder / MANIFEST_NAME
             raise InputError(f"{path} is not a whole fit with --parameters: {error}") from error
         return cls(rig, noise, Residual.load(folder))
 
-    def read(self, log: str | Path, options: ReadOptions = INFER) -> Recording:
+    def read(self, log: str | PathLike[str], options: ReadOptions = INFER) -> Recording:
         return read_recording(Path(log), self.rig.model, options)
 
     def predict(self, recording: Recording) -> tuple[Floats, dict[str, Floats]]:

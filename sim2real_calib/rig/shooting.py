@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import mujoco
 import numpy as np
 
 from sim2real_calib.arrays import rms
@@ -13,13 +14,22 @@ from sim2real_calib.rig.descend import (
     pilot,
     polish,
 )
+from sim2real_calib.rig.noise import MISSING
 from sim2real_calib.rig.search import better
-from sim2real_calib.rig.signals import Run
+from sim2real_calib.rig.signals import Run, Signal
+from sim2real_calib.rig.simulator import Simulator
 from sim2real_calib.rig.stretch import Stretch
 from sim2real_calib.rig.study import Study
 
 _FIRST_ROWS = 5
 _DIVERGED_SHARE, _WINDOW_S, _MOST_STARTS = 0.2, 0.5, 160
+_NUDGE = 1e-7
+_CHAOTIC_GROWTH = 100.0
+
+
+def most_starts(model: mujoco.MjModel) -> int:
+    """Return how many stretches can have their starts fitted together."""
+    return int(_MOST_STARTS // (2 * max(model.nv, 1)))
 
 
 def windows(study: Study, run: Run, start_s: float = 0) -> list[Stretch]:
@@ -35,7 +45,7 @@ def with_free_starts(study: Study, best: Solution, progress: Progress) -> Soluti
     if not noisy and not study.misfit(best.stretches, best.estimate):
         return best
     progress("Fitting the state in which each run starts")
-    most = _MOST_STARTS // (2 * study.rig.model.nv)
+    most = most_starts(study.rig.model)
     stretches = [
         study.starts.in_motion(run, run.motion) if index < most else study.starts.at_rest(run)
         for index, run in enumerate(study.runs)
@@ -73,21 +83,51 @@ def _error_share(study: Study, solution: Solution) -> float:
     return float(np.sqrt(max(excess, 0) / (np.nansum(np.nanvar(readings, 0) / study.noise**2) + 1)))
 
 
-def by_windows(study: Study, whole: Solution, progress: Progress) -> Solution:
-    """Multiple shooting, for a rig that is unstable or chaotic: each window has its own start."""
-    possible = study.objective.aligned and study.starts.complete
-    if not possible or _error_share(study, whole) < _DIVERGED_SHARE:
-        return whole
-    progress("Fitting short windows, because whole runs diverge")
+def is_chaotic(study: Study, solution: Solution) -> bool:
+    """Tell whether a rollout magnifies a small error of its start a hundredfold.
+
+    Its cost then lies in valleys so narrow and bent that a search loses its way, and that the
+    curvature says nothing about the uncertainty, even where the readings are matched.
+    """
+    if study.rig.jagged:  # An impact that slips by a step would pass for it.
+        return False
+    model, values = study.rig.model, solution.estimate.values
+    simulator = study.simulator
+    if not study.starts.complete:
+        simulator = Simulator(study.rig, [Signal("", "qpos", index) for index in range(model.nq)])
+    positions = [index for index, signal in enumerate(simulator.outputs) if signal.array == "qpos"]
+    for stretch in solution.stretches:
+        nudged = replace(stretch, qpos=stretch.qpos.copy())
+        # Each joint by another amount, which no symmetry of the rig cancels.
+        mujoco.mj_integratePos(model, nudged.qpos, np.cos(np.arange(model.nv)), _NUDGE)
+        change = simulator.predict(values, nudged) - simulator.predict(values, stretch)
+        if (rms(change[:, positions, 0]) > _CHAOTIC_GROWTH * _NUDGE).any():
+            return True
+    return False
+
+
+def in_windows(study: Study, start: Estimate) -> Solution | None:
+    """Multiple shooting: fit short windows, each with its own start, if any has enough readings."""
     pieces = [window for run in study.runs for window in windows(study, run)]
-    pieces = [piece for piece in pieces if piece.motion.time_s[-1] <= study.end_s(piece.run)]
     pieces = pieces[:: len(pieces) * 2 * study.rig.model.nv // _MOST_STARTS + 1]
     if not pieces:
+        return None
+    return replace(descend(study, pieces, carried(study, pieces, start)), windowed=True)
+
+
+def by_windows(study: Study, whole: Solution, progress: Progress) -> Solution:
+    """Go over to windows if the rig is unstable or chaotic, or let them lead to a better fit."""
+    if whole.windowed or not (study.objective.aligned and study.starts.complete):
         return whole
-    fitted = descend(study, pieces, Estimate.guess(study.space(pieces)))
-    again = descend(study, whole.stretches, carried(study, whole.stretches, fitted.estimate))
-    whole = better(study, whole, again)
-    share = _error_share(study, whole)
-    if share > max(_DIVERGED_SHARE, 10 * _error_share(study, fitted)):
-        return Solution(pieces, fitted.estimate, windowed=True)
-    return whole
+    if _error_share(study, whole) < _DIVERGED_SHARE and not is_chaotic(study, whole):
+        return whole
+    progress("Fitting short windows, because whole runs diverge")
+    if (fitted := in_windows(study, Estimate.guess(study.space([])))) is None:
+        return whole
+    start = Solution(whole.stretches, carried(study, whole.stretches, fitted.estimate))
+    misfits = [study.misfit(each.stretches, each.estimate) for each in (fitted, whole)]
+    if misfits[0] <= max(misfits[1], MISSING) and is_chaotic(study, start):
+        return fitted
+    whole = better(study, whole, descend(study, start.stretches, start.estimate))
+    diverged = _error_share(study, whole) > max(_DIVERGED_SHARE, 10 * _error_share(study, fitted))
+    return fitted if diverged else whole

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import mujoco
 import numpy as np
@@ -16,6 +17,8 @@ from sim2real_calib.logs.read import read_log, reading
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.rig.fields import choose, names
 
+FEWEST_READINGS = 10
+"""That a run needs, to be fitted or scored."""
 _JOINT_SENSORS = {
     mujoco.mjtSensor.mjSENS_JOINTPOS: ("qpos", "jnt_qposadr"),
     mujoco.mjtSensor.mjSENS_JOINTVEL: ("qvel", "jnt_dofadr"),
@@ -50,6 +53,12 @@ class Run:
     name: str
     motion: Motion
     logged_s: Floats
+
+    def part(self, first: int, end: int) -> Self:
+        """Return these rows of readings as a run. It keeps every command, for a delay to reach."""
+        rows, motion = slice(first, end), self.motion
+        motion = replace(motion, time_s=motion.time_s[rows], readings=motion.readings[rows])
+        return replace(self, motion=_from_zero(motion), logged_s=self.logged_s[rows])
 
 
 def signals(model: mujoco.MjModel) -> dict[str, Signal]:

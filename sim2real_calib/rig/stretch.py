@@ -124,5 +124,9 @@ class Starts:
 
     @property
     def complete(self) -> bool:
-        """Whether the readings show every position, so that a stretch can start anywhere."""
-        return len({s.index for s in self.outputs if s.array == "qpos"}) == int(self.model.nq)
+        return shows_every_position(self.model, self.outputs)
+
+
+def shows_every_position(model: mujoco.MjModel, outputs: Sequence[Signal]) -> bool:
+    """Tell whether a stretch can start anywhere in readings of these outputs."""
+    return len({signal.index for signal in outputs if signal.array == "qpos"}) == int(model.nq)

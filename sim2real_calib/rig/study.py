@@ -42,15 +42,18 @@ class Study:
     Attributes:
         noise: Each output's, as the readings themselves show it.
         scales: What each column that the objective compares is divided by.
-        share: How much of each run counts, from its start. The rest is held out.
     """
 
     def __init__(
-        self, rig: Rig, outputs: Sequence[Signal], runs: Sequence[Run], objective: Objective
+        self,
+        rig: Rig,
+        outputs: Sequence[Signal],
+        runs: Sequence[Run],
+        objective: Objective,
+        simulator: Simulator | None = None,
     ) -> None:
         self.rig, self.outputs, self.runs, self.objective = rig, outputs, runs, objective
-        self.share = 1.0
-        self.simulator = Simulator(rig, outputs)
+        self.simulator = simulator or Simulator(rig, outputs)
         self.noise = noise_levels([run.motion.readings for run in runs], [s.array for s in outputs])
         self.starts = Starts(rig.model, outputs, self.noise)
         spaces = [objective.space(rig.model, outputs, run.motion) for run in runs]
@@ -86,13 +89,12 @@ class Study:
         """
         plain |= self.objective.plain
         views = [self._plain_view(each) if plain else self._view(each) for each in stretches]
-        masks = [self._mask(stretch) for stretch in stretches]
-        tables = [v(m * s.motion.readings) for v, m, s in zip(views, masks, stretches, strict=True)]
+        tables = [view(each.motion.readings) for view, each in zip(views, stretches, strict=True)]
 
         def predictor(values: Values) -> Callable[[int], Prediction]:
             def predict(index: int) -> Prediction:
                 predicted = self.simulator.predict(values, stretches[index])
-                candidates = np.moveaxis(predicted, -1, 0) * masks[index]
+                candidates = np.moveaxis(predicted, -1, 0)
                 if plain:
                     return np.moveaxis(np.nan_to_num(views[index](candidates)), 0, -1)
                 return np.nan_to_num(np.stack([*map(views[index], candidates)], axis=-1))
@@ -113,10 +115,7 @@ class Study:
 
     def errors(self, stretches: Sequence[Stretch], values: Values) -> list[Floats]:
         """Return the predictions less the readings, in the outputs' own units."""
-        return [
-            self._mask(s) * (self.simulator.predict(values, s)[..., 0] - s.motion.readings)
-            for s in stretches
-        ]
+        return [self.simulator.predict(values, s)[..., 0] - s.motion.readings for s in stretches]
 
     def misfit(self, stretches: Sequence[Stretch], estimate: Estimate) -> float:
         """Return the largest error that is not noise, in units of the noise."""
@@ -129,12 +128,6 @@ class Study:
 
     def cost(self, stretches: Sequence[Stretch], estimate: Estimate) -> float:
         return float(self.problem(stretches).costs(estimate.values, noise=1).sum())
-
-    def end_s(self, run: Run) -> float:
-        return self.share * run.motion.duration_s
-
-    def _mask(self, stretch: Stretch) -> Floats:
-        return np.where(stretch.motion.time_s <= self.end_s(stretch.run), 1, np.nan)[:, None]
 
     def _weights(self, run: Run, columns: Sequence[str]) -> Floats:
         weights = self._weight

@@ -9,6 +9,7 @@ import numpy as np
 from sim2real_calib.arrays import Floats
 from sim2real_calib.fit.optimise import Estimate
 from sim2real_calib.fit.residual import Predicted
+from sim2real_calib.logs.motion import Motion
 from sim2real_calib.rig.descend import descend, horizons
 from sim2real_calib.rig.model import Rig
 from sim2real_calib.rig.noise import MISSING
@@ -20,6 +21,7 @@ from sim2real_calib.rig.study import Study
 
 _MOST_WINDOWS = 20
 _CLEARLY_LOWER = 0.7
+_FEWEST_FOR_START = 3
 
 
 @dataclass(frozen=True)
@@ -51,26 +53,32 @@ def trace(rig: Rig, outputs: Sequence[Signal], stretches: Sequence[Stretch]) -> 
     return [Trace(stretch, simulator.predict({}, stretch)[..., 0]) for stretch in stretches]
 
 
-def stretches_of(study: Study, run: Run, windowed: bool, start_s: float = 0) -> list[Stretch]:
-    """Return a run that was not fitted. Only its first moments may say how it starts."""
+def trace_unseen(study: Study, run: Run, windowed: bool, start_s: float = 0) -> list[Trace]:
+    """Predict a run that was not fitted. Readings that a start is fitted to are not scored."""
     if windowed:
-        pieces = windows(study, run, start_s)
-        return [_started(study, piece) for piece in pieces[:: len(pieces) // _MOST_WINDOWS + 1]]
-    resting = study.starts.at_rest(run)
-    first, none = _first_moments(resting), Estimate.guess(study.space([]))
-    if (misfit := study.misfit([first], none)) < MISSING:
-        return [resting]
-    moving = _started(study, study.starts.in_motion(run, run.motion))
-    better = study.misfit([_first_moments(moving)], none) < _CLEARLY_LOWER * misfit
-    return [moving if better else resting]
+        pieces = [window.motion for window in windows(study, run, start_s)]
+        return [
+            _in_motion(study, run, each) for each in pieces[:: len(pieces) // _MOST_WINDOWS + 1]
+        ]
+    resting, none = study.starts.at_rest(run), Estimate.guess(study.space([]))
+    end_s = _first_moments_end_s(resting)
+    if (misfit := study.misfit([resting.until(end_s)], none)) >= MISSING:
+        moving = _in_motion(study, run, run.motion)
+        if study.misfit([moving.stretch.until(end_s)], none) < _CLEARLY_LOWER * misfit:
+            return [moving]
+    return [Trace(resting, study.simulator.predict({}, resting)[..., 0])]
 
 
-def _first_moments(stretch: Stretch) -> Stretch:
-    return next(horizons([stretch]), [stretch])[0]
+def _first_moments_end_s(stretch: Stretch) -> float:
+    """Return the time of the first reading that does not say how a stretch starts."""
+    time_s = stretch.motion.time_s
+    shortest = next(horizons([stretch]), [stretch])[0]
+    return float(time_s[max(min(len(shortest.motion.time_s), len(time_s) // 2), _FEWEST_FOR_START)])
 
 
-def _started(study: Study, stretch: Stretch) -> Stretch:
-    first = [_first_moments(stretch)]
-    return stretch.settled(
-        descend(study, first, Estimate.guess(study.space(first))).estimate.values
-    )
+def _in_motion(study: Study, run: Run, motion: Motion) -> Trace:
+    end_s = _first_moments_end_s(replace(study.starts.as_modelled(run), motion=motion))
+    first = study.starts.in_motion(run, motion.between(motion.time_s[0], end_s))
+    (settled,) = descend(study, [first], Estimate.guess(study.space([first]))).settled
+    stretch = replace(settled, motion=motion)
+    return Trace(stretch, study.simulator.predict({}, stretch)[..., 0], end_s)

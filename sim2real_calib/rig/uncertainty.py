@@ -69,6 +69,13 @@ def posterior_of(study: Study, solution: Solution, wrong: bool) -> Posterior:
     return Posterior(study.rig.space, estimate.point[:size], own, information, misfit=1)
 
 
+def no_posterior(study: Study, solution: Solution) -> Posterior:
+    """Return the prior's own width about the estimate, for a cost whose curvature means nothing."""
+    size = len(study.rig.bindings)
+    point, information = solution.estimate.point[:size], np.zeros((size, size))
+    return Posterior(study.rig.space, point, np.eye(size), information, misfit=1)
+
+
 def describe(
     study: Study, solution: Solution, posterior: Posterior, suspicion: Suspicion | None
 ) -> Iterator[tuple[str, Fitted]]:

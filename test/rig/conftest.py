@@ -1,5 +1,6 @@
 import itertools
 
+import mujoco
 import numpy as np
 import pytest
 
@@ -7,6 +8,26 @@ from benchmarks import rigs
 from sim2real_calib.identify import identify
 from sim2real_calib.logs.csv_log import write_csv
 from sim2real_calib.rig.unknowns import read_unknowns
+
+
+@pytest.fixture
+def record():
+    """Drives a model's actuators in plain MuJoCo, and returns a log's columns with noise."""
+
+    def run(xml, duration_s, seed=0, peak=1.0, period_s=0.008, noise=1e-3):
+        model, random = mujoco.MjModel.from_xml_string(xml), np.random.default_rng(seed)
+        data, time_s = mujoco.MjData(model), np.arange(0, duration_s, period_s)
+        angles = 2 * np.pi * time_s[:, None, None] * [0.3, 0.7, 1.3, 2.1]
+        commands = peak / 3 * np.sin(angles + random.uniform(0, 7, (model.nu, 4))).sum(axis=2)
+        positions = random.normal(0, noise, (len(time_s), model.nq))
+        for row, data.ctrl[:] in enumerate(commands.round(7)):
+            positions[row] += data.qpos
+            mujoco.mj_step(model, data, round(period_s / model.opt.timestep))
+        sent = {f"{model.actuator(i).name}_cmd": each for i, each in enumerate(commands.T)}
+        read = {f"{model.joint(i).name}_pos": each for i, each in enumerate(positions.T)}
+        return {"time": time_s, **sent, **read}
+
+    return run
 
 
 @pytest.fixture
