@@ -1,17 +1,17 @@
 """Writes a rosbag2 folder without ROS, so that a killed process loses only its last moments."""
 
-import os
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Protocol
+from typing import IO, Protocol, cast
 
 import yaml
 from mcap.writer import Writer
 
 from sim2real_calib.errors import CalibError, InputError
+from sim2real_calib.logs.background_file import BackgroundFile
 from sim2real_calib.logs.files import replacing
 from sim2real_calib.logs.topics import RECORDED, SENT_COMMANDS, Topic
 
@@ -34,8 +34,8 @@ class McapStorage:
     def __init__(self, folder: Path) -> None:
         folder.mkdir()
         self._path = folder / f"{folder.name}_0.mcap"
-        self._file = self._path.open("xb")
-        self._writer = Writer(self._file)
+        self._file = BackgroundFile(self._path)
+        self._writer = Writer(cast("IO[bytes]", self._file))
         self._writer.start(profile="ros2")
         definitions = {topic.type: topic.definition.encode() for topic in RECORDED}
         schemas = {
@@ -60,12 +60,12 @@ class McapStorage:
         if topic.latched or abs(stamp_ns - self._flushed_ns) >= FLUSH_INTERVAL_NS:
             self._writer.flush()  # type: ignore[no-untyped-call]
             self._flushed_ns = stamp_ns
+            if not self._counts[SENT_COMMANDS]:  # A full disk should show before the arm moves.
+                self._file.wait()
 
     def close(self) -> None:
-        with self._file:
+        with closing(self._file):
             self._writer.finish()  # type: ignore[no-untyped-call]
-            self._file.flush()
-            os.fsync(self._file.fileno())
         metadata = {"rosbag2_bagfile_information": self._metadata()}
         with replacing(self._path.with_name("metadata.yaml")) as file:
             yaml.safe_dump(metadata, file, sort_keys=False)
