@@ -1,4 +1,7 @@
+import csv
+import json
 import os
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -23,6 +26,17 @@ def shared():
             pytest.fail(reason)
         pytest.skip(reason)
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def owners_files(shared):
+    """The text of 27 owners' LeRobot calibration files. Arms 21 and 22 were homed while folded."""
+    arms = defaultdict(dict)
+    table = (shared / "recordings/calibration/ranges.csv").read_text(encoding="utf-8")
+    for row in csv.DictReader(table.splitlines()):
+        arm, joint = arms[row.pop("arm")], row.pop("joint")
+        arm[joint] = {"id": len(arm) + 1, "drive_mode": 0} | {k: int(v) for k, v in row.items()}
+    return [json.dumps(arm) for arm in arms.values()]
 
 
 @pytest.fixture(scope="session")

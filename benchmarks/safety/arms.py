@@ -24,7 +24,8 @@ class Outcome:
 
 
 def draw(seed: int) -> HiddenArm:
-    return HiddenArm.from_seed(seed, max_offset_rad=math.radians(15))
+    """Two arms in three are as owners have them. The third has any offsets within the margins."""
+    return HiddenArm.from_seed(seed, max_offset_rad=None if seed % 3 else math.radians(15))
 
 
 def try_arm(seed: int, hidden: HiddenArm) -> Outcome:

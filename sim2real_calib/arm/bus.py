@@ -124,7 +124,8 @@ def port_users(port: str) -> list[str]:
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):  # It has ended, or is another user's.
             if any(os.path.realpath(link) == device for link in (process / "fd").iterdir()):
-                users.append(f"{(process / 'comm').read_text().strip()} (process {process.name})")
+                name = (process / "comm").read_text(encoding="utf-8", errors="replace").strip()
+                users.append(f"{name} (process {process.name})")
     return users
 
 

@@ -16,7 +16,13 @@ from sim2real_calib.errors import InputError
 _ROBOT_FOLDERS = ("so_follower", "so101_follower")  # LeRobot renamed the second in 0.4.3.
 _MAX_HOMING_OFFSET_TICKS = 2047
 _MAX_ROLL_TRAVEL_TICKS = 3980  # 350°. A sweep across the seam also stores nearly a whole turn.
-_CURE = "Run lerobot-calibrate to write a new one."
+
+RECALIBRATE = (
+    "Run lerobot-calibrate, and type c if it offers the old file. Start it in the middle pose, not "
+    "folded: upper arm upright, forearm and gripper level and pointing forwards. Then move each "
+    "joint from stop to stop."
+)
+"""LeRobot centres the encoders on the first pose. From a folded one, ranges cross the seam."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ class ArmCalibration:
         if "motor_names" in entries:
             raise InputError(
                 f"{source} is in LeRobot's old format of parallel lists, which has no joint "
-                f"ranges. {_CURE}"
+                f"ranges. {RECALIBRATE}"
             )
         if missing := [joint for joint in JOINTS if joint not in entries]:
             raise InputError(
@@ -141,11 +147,11 @@ def _parse_joint(entry: object, servo_id: int, where: str) -> JointCalibration:
     if abs(joint.homing_offset) > _MAX_HOMING_OFFSET_TICKS:
         raise InputError(
             f"{where} has homing_offset {joint.homing_offset}, but a servo stores at most "
-            f"±{_MAX_HOMING_OFFSET_TICKS}. {_CURE}"
+            f"±{_MAX_HOMING_OFFSET_TICKS}. {RECALIBRATE}"
         )
     if not 0 <= joint.range_min < joint.range_max < TICKS_PER_TURN:
         raise InputError(
             f"{where} has the range {joint.range_min}..{joint.range_max}, which must rise within "
-            f"0..{TICKS_PER_TURN - 1}. {_CURE}"
+            f"0..{TICKS_PER_TURN - 1}. {RECALIBRATE}"
         )
     return joint

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sim2real_calib.cli.arm_options import add_calibration, add_port, load_calibration
 from sim2real_calib.errors import CalibError, InputError
+from sim2real_calib.logs.files import replacing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,8 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     from sim2real_calib.export.poses import render_poses
 
     out = arguments.out
-    if os.path.lexists(out):
-        raise InputError(f"{out} exists, and is never overwritten. Choose another name.")
+    _refuse_existing(out)
     calibration = load_calibration(arguments)
     with closing(LeRobotBus(arguments.port)) as bus:
         check_arm(bus, calibration)
@@ -38,14 +38,15 @@ def run(arguments: argparse.Namespace) -> int:
             out.parent.mkdir(parents=True, exist_ok=True)
             # Beside the result: this tries the folder first, and confined browsers cannot see /tmp.
             with tempfile.NamedTemporaryFile(
-                prefix="poses-", suffix=".html", dir=out.parent
+                prefix="poses-", suffix=".html", dir=out.parent, delete_on_close=False
             ) as page:
                 page.write(render_poses().encode())
                 page.flush()
                 print(f"Open the pictures: {Path(page.name).absolute().as_uri()}")
                 alignment = take_poses(bus, calibration)
             print_alignment(alignment)
-            with out.open("x") as file:
+            _refuse_existing(out)  # Posing takes minutes.
+            with replacing(out) as file:
                 file.write(alignment.to_json())
         except OSError as error:
             raise InputError(f"cannot write {out}: {error.strerror}") from error
@@ -55,3 +56,8 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"\nSaved {out}. Fold the arm into its rest pose before you let go.")
     print(f"Next: add --alignment {shlex.quote(str(out))} to `sim2real-calib fit`.")
     return 0
+
+
+def _refuse_existing(out: Path) -> None:
+    if os.path.lexists(out):
+        raise InputError(f"{out} exists, and is never overwritten. Choose another name.")

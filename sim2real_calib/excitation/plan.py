@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sim2real_calib.arm.calibration import RECALIBRATE
 from sim2real_calib.arm.so101 import JOINTS, ROLL
 from sim2real_calib.arrays import Floats
 from sim2real_calib.excitation.signals import STEP_S
@@ -17,6 +18,7 @@ from sim2real_calib.safety.loads import Loads
 from sim2real_calib.safety.preflight import RefusalError
 from sim2real_calib.safety.roll_stop import FEELING_RAD_S, overtravel_rad
 from sim2real_calib.safety.route import GENTLE_RAD_S, MORE_ROOM, glide, way_out
+from sim2real_calib.safety.servo_settings import stated
 from sim2real_calib.safety.workspace import Workspace
 
 _SCALES = (1.0, 0.85, 0.7, 0.55)
@@ -118,13 +120,16 @@ def _first_problem(
         angles_rad, where = piece.angles_rad, f"in '{piece.name}'"
         if (outside := (arm.envelope.clip(angles_rad) != angles_rad).any(axis=0)).any():
             joint = JOINTS[outside.argmax()]
-            return f"{joint} would come too near its stop {where}. Run lerobot-calibrate again."
+            return f"{joint} would come too near its stop {where}. {RECALIBRATE}"
         if np.abs(np.diff(angles_rad, axis=0)).max(initial=0) > MAX_JUMP_RAD:
             return f"a step {where} is too large for the guard."
         if (shares := loads.lifting_share(angles_rad[::4]).max(axis=0)).max() > 1:
+            joint = JOINTS[shares.argmax()]
+            limits = [stated(arm.registers[joint], r) for r in ("Torque_Limit", "Overload_Torque")]
             return (
-                f"{JOINTS[shares.argmax()]} would need {shares.max():.0%} of the torque that it "
-                f"has on {arm.supply_v:.1f} V {where}. Lighten the payload."
+                f"{joint} would need {shares.max():.0%} of the torque that it has on "
+                f"{arm.supply_v:.1f} V {where}. Lighten the payload. Its {' and its '.join(limits)}"
+                ", where a new servo has 1000 and 80."
             )
         if obstacle := clearance.obstacle(angles_rad, PLAN_MARGINS_M):
             return f"{obstacle} {where}. {MORE_ROOM}"

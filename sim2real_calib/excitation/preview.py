@@ -1,6 +1,7 @@
 """A dry run: the checked plan as one page of plots and an animation, which opens offline."""
 
 import itertools
+import os
 from pathlib import Path
 
 import mujoco
@@ -13,6 +14,7 @@ from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.errors import InputError
 from sim2real_calib.excitation.plan import Design, Plan, fit_plan
 from sim2real_calib.excitation.signals import STEP_S
+from sim2real_calib.logs.files import replacing
 from sim2real_calib.safety.bridge import Bridge, BridgeSettings, steady_clock
 from sim2real_calib.safety.description import ArmDescription
 from sim2real_calib.safety.loads import Loads
@@ -31,8 +33,10 @@ def dry_run(
     plan = fit_plan(design, arm)
     page = out if out.suffix == ".html" else Path(f"{out}.html")
     try:
+        if os.path.lexists(page) and not _is_preview(page):
+            raise InputError(f"cannot create {page}: it exists, and is no earlier plan")
         page.parent.mkdir(parents=True, exist_ok=True)
-        with page.open("w" if _is_preview(page) else "x", encoding="utf-8") as file:
+        with replacing(page) as file:
             file.write(render_plan(plan, arm))
     except OSError as error:
         raise InputError(f"cannot create {page}: {error.strerror}") from error

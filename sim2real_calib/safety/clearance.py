@@ -1,6 +1,7 @@
 """Checks poses and paths in MuJoCo for the arm hitting itself, the table or the keep-in box."""
 
 import itertools
+import math
 
 import mujoco
 import numpy as np
@@ -21,10 +22,17 @@ PLAN_MARGINS_M = np.array([0.003, 0.02, 0.025])
 _SLACK_M = 0.004
 _FOLDING = slice(1, 3)
 _LEVERS_M = np.array([0.45, 0.42, 0.31, 0.17, 0.05, 0.08])
-_UNKNOWN_PAN = list(itertools.product((1, -1), np.radians([0, -30, 30])))
-"""Signs and zeros. Real arms' sweeps differ by 55°, and the zero is the middle of the sweep."""
+_PAN_DOUBT_RAD = np.radians(30)
+_PAN_STOP_RAD = np.radians(123.25)  # The further one from the model's zero.
 _ROLLS_RAD = np.array([0, *(3 * np.pi / 4 * np.arange(8))])
 """The roll's zero is arbitrary, so it differs for each of ``OFFSETS_RAD``."""
+
+
+def _possible_pans(arm: ArmDescription) -> list[tuple[int, float]]:
+    """Return signs and zeros. The zero is the middle of a sweep, which may be short on one side."""
+    doubt_rad = max(_PAN_DOUBT_RAD, _PAN_STOP_RAD - arm.calibration.half_range_rad[0])
+    count = 1 + 2 * math.ceil(doubt_rad / _PAN_DOUBT_RAD)
+    return list(itertools.product((1, -1), np.linspace(-doubt_rad, doubt_rad, count).tolist()))
 
 
 class Clearance:
@@ -40,7 +48,7 @@ class Clearance:
         self._kinds = np.where(planes, 2, 0)  # Indexes the margins.
         self._kinds[0] = 1
         pan_matters = workspace.keep_in_m and workspace.pan_zero_rad is None
-        self._pans = _UNKNOWN_PAN if pan_matters else _UNKNOWN_PAN[:1]
+        self._pans = _possible_pans(arm) if pan_matters else [(1, 0.0)]
         self._levers_m = _LEVERS_M + workspace.tool_length_m * (np.arange(len(JOINTS)) < 4)
         if not workspace.keep_in_m:
             self._levers_m[0] = 0.1  # Only the base is then in pan's way.

@@ -1,18 +1,18 @@
 """The checks of the servos and the calibration file, before anything is written to the arm."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from sim2real_calib.arm.bus import LEROBOT_ACCELERATION, Feedback
-from sim2real_calib.arm.calibration import ArmCalibration, JointCalibration
-from sim2real_calib.arm.registers import Alarm
+from sim2real_calib.arm.calibration import RECALIBRATE, ArmCalibration, JointCalibration
 from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK, TICKS_PER_TURN
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import CalibError
 from sim2real_calib.safety.monitor import name_alarms
-from sim2real_calib.safety.tracking import SLOWEST_RAD_S
+from sim2real_calib.safety.servo_settings import explain_alarm, setting_problems
 
 type Registers = Mapping[str, Mapping[str, int]]
 
@@ -24,20 +24,22 @@ _MULTI_TURN_BIT = 0x10
 _TRAVEL_DEG = {
     "shoulder_pan": (120, 280),
     "shoulder_lift": (160, 250),
-    "elbow_flex": (160, 250),
+    "elbow_flex": (150, 250),
     "wrist_flex": (150, 250),
     "wrist_roll": (120, 360),
     "gripper": (60, 180),
 }
 _FOLDED_RAD = {"shoulder_lift": -1.3, "elbow_flex": 1.15, "wrist_flex": 0.2}
 """A folded arm has these joints at least this far from zero, on this side."""
+_MOST_WRIST_RAD = math.radians(78)
+"""On a folded arm the gripper meets the shoulder at 73°. Stowed up and back, it reaches -103°."""
+_FOLD = "Fold the arm into its rest pose, with the gripper pointing forwards and down."
 _LEROBOT_TUNING = {
     "P_Coefficient": 16,
     "I_Coefficient": 0,
     "D_Coefficient": 32,
     "Maximum_Acceleration": LEROBOT_ACCELERATION,
 }
-_RECALIBRATE = "Run lerobot-calibrate, and move every joint from stop to stop."
 
 
 class RefusalError(CalibError):
@@ -57,14 +59,15 @@ def check_arm(
     only to be parked may be warm, and in any pose.
     """
     ticks = readings[-1].position_ticks
-    problems = list(_health_problems(readings, math.inf if to_park else _MAX_START_TEMPERATURE_C))
+    max_temperature_c = math.inf if to_park else _MAX_START_TEMPERATURE_C
+    problems = list(_health_problems(readings, registers, max_temperature_c))
     if mismatch := calibration_mismatch(calibration, registers):
         problems.append(mismatch)
     else:
         for joint, entry, position in zip(JOINTS, calibration.joints, ticks, strict=True):
             problems += _joint_problems(joint, entry, registers[joint], int(position))
     if not (problems or to_park):
-        problems += _pose_problems(signs * calibration.to_rad(ticks))
+        problems += _pose_problems(calibration.to_rad(ticks), signs)
     if problems:
         raise RefusalError("\n  ".join(["the arm was not moved:", *problems]))
 
@@ -118,18 +121,22 @@ def _listed(joints: Sequence[str]) -> str:
     return "all six servos" if len(joints) == len(JOINTS) else ", ".join(joints)
 
 
-def _health_problems(readings: Sequence[Feedback], max_temperature_c: float) -> Iterator[str]:
+def _health_problems(
+    readings: Sequence[Feedback], registers: Registers, max_temperature_c: float
+) -> Iterator[str]:
     supply_v = median_supply_v(readings)
     if not _SUPPLY_V[0] <= supply_v <= _SUPPLY_V[1]:
         yield f"The supply voltage is {supply_v:.1f} V. Connect the arm's own power supply."
     alarms = np.bitwise_and.reduce([reading.status for reading in readings])
     temperatures_c = np.median([reading.temperature_c for reading in readings], axis=0)
-    for joint, alarm, temperature_c in zip(JOINTS, alarms, temperatures_c, strict=True):
+    alarmed = defaultdict(list)  # A wrong supply gives all six servos the same to say.
+    for joint, alarm in zip(JOINTS, alarms.tolist(), strict=True):
         if alarm:
-            yield (
-                f"{joint} reports an alarm: {name_alarms(int(alarm))}. Check that {supply_v:.1f} V "
-                "suits this servo and that nothing blocks it, then switch the power off and on."
-            )
+            why = explain_alarm(alarm, registers[joint], supply_v)
+            alarmed[f"{name_alarms(alarm)}. {why}"].append(joint)
+    for text, joints in alarmed.items():
+        yield f"{_listed(joints)} {'report' if joints[1:] else 'reports'} an alarm: {text}"
+    for joint, temperature_c in zip(JOINTS, temperatures_c, strict=True):
         if temperature_c > max_temperature_c:
             yield f"{joint} is hot: its temperature is {temperature_c:.0f} °C. Let it cool."
 
@@ -144,27 +151,13 @@ def stored_calibration(registers: Mapping[str, int]) -> tuple[int, ...]:
 def _joint_problems(
     joint: str, entry: JointCalibration, registers: Mapping[str, int], ticks: int
 ) -> Iterator[str]:
-    if mode := registers["Operating_Mode"]:
-        yield f"{joint} is in mode {mode}, not position mode. Connecting with LeRobot once sets it."
-    if not registers["Response_Status_Level"]:
-        yield (
-            f"{joint} does not acknowledge writes, which LeRobot needs too. Set its "
-            "Response_Status_Level (register 8) to 1 with Feetech's software."
-        )
-    trips = registers["Unloading_Condition"] & Alarm.OVERLOAD and not registers["Overload_Torque"]
-    if trips or not (registers["P_Coefficient"] and registers["Torque_Limit"]):
-        yield f"{joint} has a gain or torque limit of 0. Connect with LeRobot, then restart it."
-    if 0 < (speed_rad_s := abs(registers["Goal_Velocity"]) * RAD_PER_TICK) < SLOWEST_RAD_S:
-        yield (
-            f"{joint} was limited to a speed of {speed_rad_s:.2g} rad/s by another program. "
-            "Switch the power off and on."
-        )
+    yield from setting_problems(joint, registers)
     travel_deg = math.degrees((entry.range_max - entry.range_min) * RAD_PER_TICK)
     least_deg, most_deg = _TRAVEL_DEG[joint]
     if not least_deg <= travel_deg <= most_deg:
         yield (
             f"{joint} has a calibrated range of {travel_deg:.0f}°, where an SO-101 has "
-            f"{least_deg}° to {most_deg}°. {_RECALIBRATE}"
+            f"{least_deg}° to {most_deg}°. {RECALIBRATE}"
         )
     if not _SEAM_MARGIN_TICKS <= ticks < TICKS_PER_TURN - _SEAM_MARGIN_TICKS:
         yield (
@@ -174,22 +167,36 @@ def _joint_problems(
     elif max(entry.range_min - ticks, ticks - entry.range_max) > _BEYOND_RANGE_TICKS:
         yield (
             f"{joint} reads {ticks} ticks, outside its calibrated range "
-            f"{entry.range_min}..{entry.range_max}. {_RECALIBRATE}"
+            f"{entry.range_min}..{entry.range_max}. {RECALIBRATE}"
         )
 
 
-def _pose_problems(signed_rad: Floats) -> Iterator[str]:
+def _pose_problems(readings_rad: Floats, signs: Floats) -> Iterator[str]:
     """The folded pose is where torque can be released, and it shows these three joints' signs."""
     for joint, folded_rad in _FOLDED_RAD.items():
-        angle_rad = signed_rad[JOINTS.index(joint)]
-        if angle_rad / folded_rad < 1:
+        index = JOINTS.index(joint)
+        reading_rad, declared = readings_rad[index], signs[index] < 0
+        at = f"{joint} is at {math.degrees(reading_rad):.0f}°"
+        stowed = joint == "wrist_flex" and reading_rad < -_MOST_WRIST_RAD
+        if stowed and declared:
             yield (
-                f"{joint} is at {math.degrees(angle_rad):.0f}°, but at rest it is beyond "
-                f"{math.degrees(folded_rad):.0f}°. Fold the arm into its rest pose, with the "
-                "gripper pointing down, or run `sim2real-calib park`."
-                + (
-                    " If it is folded, this joint counts backwards: name it as a reversed joint."
-                    if angle_rad / folded_rad <= -1
-                    else ""
-                )
+                f"{at}, which contradicts naming it as reversed: the gripper would be inside the "
+                f"shoulder. It is probably stowed up and back. {_FOLD}"
+            )
+        elif stowed:
+            yield f"{at}, so the gripper is stowed up and back. {_FOLD}"
+        elif abs(reading_rad) < abs(folded_rad):
+            yield (
+                f"{at}, but at rest it is beyond {math.degrees(signs[index] * folded_rad):.0f}°. "
+                f"{_FOLD} After a stopped run, `sim2real-calib park` does that."
+            )
+        elif reading_rad / folded_rad > 0 and declared:
+            yield (
+                f"{at}, as on a folded arm that counts the usual way. That contradicts naming it "
+                f"as reversed. {_FOLD} If it is in that pose, do not name this joint."
+            )
+        elif reading_rad / folded_rad < 0 and not declared:
+            yield (
+                f"{at}, but at rest it is beyond {math.degrees(folded_rad):.0f}°. {_FOLD} Only if "
+                "it reads the same in that pose, this joint counts backwards: name it as reversed."
             )

@@ -8,6 +8,7 @@ from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.excitation.designs import DESIGNS
 from sim2real_calib.excitation.plan import fit_plan
 from sim2real_calib.excitation.simulate import SimulatedRun
+from sim2real_calib.safety.clearance import Clearance
 from sim2real_calib.safety.preflight import RefusalError
 from sim2real_calib.safety.route import Route
 from sim2real_calib.safety.workspace import Workspace
@@ -72,6 +73,16 @@ def test_a_lopsided_box_is_trusted_only_once_pan_is_known(arm):
     assert fit_plan(DESIGNS["short"], replace(arm, workspace=known)).scale == 1
     with pytest.raises(RefusalError, match="leave the keep-in box"):
         fit_plan(DESIGNS["short"], replace(arm, workspace=Workspace(keep_in_m=box_m)))
+
+
+def test_a_short_sweep_of_pan_leaves_its_zero_in_more_doubt(arm):
+    pan, *others = arm.calibration.joints
+    short = replace(pan, range_min=1250, range_max=2850)  # 140°, as one owner has it.
+    boxed = replace(arm, workspace=Workspace(keep_in_m=(-0.45, 0.55, -0.28, 0.28, 0.65)))
+    level_rad = np.zeros((1, 6))
+    assert not Clearance(boxed).wall(level_rad)
+    doubted = replace(boxed, calibration=replace(arm.calibration, joints=(short, *others)))
+    assert "keep-in box" in Clearance(doubted).wall(level_rad)
 
 
 def test_a_payload_shrinks_the_plan_on_a_weak_supply_only(arm):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import HiddenArm
-from sim2real_calib.arm.virtual.port import pseudo_terminal, serve
+from sim2real_calib.arm.virtual.port import pseudo_terminal, require_pseudo_terminals, serve
 from sim2real_calib.arm.virtual.wire import Wire
 from sim2real_calib.errors import InputError
 
@@ -19,6 +19,7 @@ def main() -> None:
     parser.add_argument("calibration", type=Path, help="a file for its LeRobot calibration")
     arguments = parser.parse_args()
     try:
+        require_pseudo_terminals()
         hidden = HiddenArm.load(arguments.arm)
         _save(hidden.calibration().to_json(), arguments.calibration)
     except (InputError, OSError) as error:
@@ -41,7 +42,7 @@ def main() -> None:
 
 def _save(calibration: str, path: Path) -> None:
     if not (path.is_file() and path.read_bytes() == calibration.encode()):
-        with path.open("x") as file:  # Never overwrite a real arm's.
+        with path.open("x", encoding="utf-8") as file:  # Never overwrite a real arm's.
             file.write(calibration)
 
 

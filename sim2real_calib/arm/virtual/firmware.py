@@ -50,6 +50,7 @@ _SPEED_UNIT_TICKS_S = 50
 _STALL_TRAVEL_TICKS = 50
 _COOLING_C = 5
 _AMPS_PER_COUNT = 0.0065
+_ZERO_SPEED_IS_FULL_BIT = 0x08
 _MULTI_TURN_BIT = 0x10
 
 # Compiled code cannot look names up, so it gets each address as a constant.
@@ -141,7 +142,7 @@ def _advance_profile(memory: Memory, state: State, goal: int) -> None:
         state["goal"], state["can_stop"] = goal, 0
     top_speed = _byte(memory, _MAX_SPEED) * _SPEED_UNIT_TICKS_S
     requested = _word(memory, _GOAL_SPEED) & 0x7FFF
-    if requested:
+    if requested or not memory[_PHASE] & _ZERO_SPEED_IS_FULL_BIT:
         top_speed = min(top_speed, requested)
     top_speed *= _FINE // 1000
     step = _byte(memory, _ACCELERATION) or (

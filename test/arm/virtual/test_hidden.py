@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from sim2real_calib.arm.calibration import ArmCalibration
 from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.errors import InputError
@@ -47,15 +48,15 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, cause):
         load(tmp_path, text)
 
 
-def test_drawn_arms_are_calibrated_as_owners_arms_are(shared):
-    owners = np.genfromtxt(
-        shared / "recordings/calibration/ranges.csv", delimiter=",", skip_header=1
-    ).reshape(-1, 6, 5)
-    owners = np.delete(owners, [21, 22], axis=0)  # These two were homed in the folded pose.
+def test_drawn_arms_are_calibrated_as_owners_arms_are(owners_files):
+    sound = [text for number, text in enumerate(owners_files) if number not in (21, 22)]
+    owners = [ArmCalibration.from_json(text, "an owner's file") for text in sound]
     drawn = [HiddenArm.from_seed(seed).calibration() for seed in range(300)]
-    travels_ticks = np.array([each.max_ticks - each.min_ticks for each in drawn])
+    travels_ticks, owners_ticks = (
+        [each.max_ticks - each.min_ticks for each in arms] for arms in (drawn, owners)
+    )
     for share in 0.25, 0.5, 0.75:
-        expected_ticks = np.quantile(owners[..., 4] - owners[..., 3], share, axis=0, method="lower")
+        expected_ticks = np.quantile(owners_ticks, share, axis=0, method="lower")
         # The lower quartile of the rolls lies on the edge between swept and whole turns.
         joints = [0, 1, 2, 3, 5] if share == 0.25 else slice(None)
         assert np.quantile(travels_ticks, share, axis=0)[joints] == pytest.approx(
