@@ -3,14 +3,20 @@
 import argparse
 import sys
 
-from benchmarks.safety import arms, matrix, real_logs, soak
+from benchmarks.safety import arms, busy, matrix, real_logs, soak
 
-_PARTS = {"faults": matrix.main, "logs": real_logs.main, "arms": arms.main, "soak": soak.main}
+_PARTS = {
+    "faults": matrix.main,
+    "logs": real_logs.main,
+    "arms": arms.main,
+    "soak": soak.main,
+    "busy": busy.main,
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.safety", description=__doc__)
-    parser.add_argument("parts", nargs="*", choices=_PARTS, help="all of them take 35 minutes")
+    parser.add_argument("parts", nargs="*", choices=_PARTS, help="all of them take about an hour")
     met = [_PARTS[part]() for part in parser.parse_args().parts or _PARTS]
     sys.exit(not all(met))
 

@@ -68,7 +68,8 @@ class CalibrationNode(RunNode):
         """Bad input should show now, rather than after the arm has done its work."""
         if self._task not in ("fit", "check", "monitor"):
             raise InputError(f"the task must be fit, check or monitor, not '{self._task}'")
-        if self._task != "fit" and not (self._history and self._history.current):
+        fits = self._task == "fit"
+        if not fits and not (self._history and self._history.current):
             raise InputError(
                 f"to {self._task} an arm, give a history with a current calibration. "
                 "`sim2real-calib history HISTORY --add DIR` begins one."
@@ -78,6 +79,8 @@ class CalibrationNode(RunNode):
         BaseModel.load(self._model)
         if self._prior:
             load_motion(self._prior)
+        if self._history:
+            self._history.check_can_take(self._out if fits else self._history.new_folder())
         if self._history and (present := self._history.current):
             Baseline.load(present)
             check_model(present, self._model)

@@ -56,8 +56,9 @@ class BridgeSettings:
 
 def steady_clock() -> Clock:
     """Return a clock that starts at the Unix time, and does not jump when that is adjusted."""
-    epoch_ns = time.time_ns() - time.monotonic_ns()
-    return lambda: epoch_ns + time.monotonic_ns()
+    # On Windows, the monotonic clock ticks only every 16 ms.
+    epoch_ns = time.time_ns() - time.perf_counter_ns()
+    return lambda: epoch_ns + time.perf_counter_ns()
 
 
 class Bridge:

@@ -116,7 +116,7 @@ def test_parking_stops_again_if_the_jam_is_still_there(run):
 
 def test_park_refuses_a_joint_that_crossed_its_seam(run):
     play(run, {7.0: lambda run: run.bridge.run.stop(Stop("Emergency."))})
-    run.bus.arm.shift_encoder(4, -1200)
+    run.bus.arm.shift_encoder(4, 1200)
     run.bus.sleep(0.001)
     recover(run)
     assert run.bridge.run.phase is Phase.CANCELLED
@@ -129,7 +129,7 @@ def test_a_roll_that_was_turned_past_its_seam_by_hand_does_not_make_a_full_turn(
     run.bus.sleep(1.0)
     assert "wrist_roll has a tracking error" in run.bridge.run.ending
     assert torques(run) == {0}
-    assert abs(run.bus.arm.model_rad[4]) < 1.5
+    assert abs(run.bus.arm.model_rad[4] - run.bus.arm.hidden.rest_model_rad[4]) < 1.5
 
 
 def test_a_joint_that_carries_a_load_is_not_left_to_sink(run):
