@@ -112,16 +112,18 @@ def of_simulation(fitted: Rig, stretches: Sequence[Stretch]) -> Iterator[Finding
     count = len(model.actuator_acc0)
     watched = {"energy": 2, "actuator_force": count, "actuator_velocity": count}
     signals = [Signal("", array, index) for array, size in watched.items() for index in range(size)]
-    simulator, forces, gains_j = Simulator(fitted, signals), [], []
+    simulator, forces, energies_j = Simulator(fitted, signals), [], []
     for part in beginnings(stretches, _STEPS * step_s / len(stretches)):
         steps = replace(part, motion=replace(part.motion, time_s=part.motion.steps_s(step_s)))
         energy_j, force, speed = np.split(
             simulator.predict({}, steps)[..., 0], [2, 2 + count], axis=1
         )
         forces.append(force)
-        gains_j.append(_gained_j(energy_j, (force * speed).sum(axis=1) * step_s))
+        energies_j.append(_gained_and_flowing_j(energy_j, (force * speed).sum(axis=1) * step_s))
     yield from _saturation(fitted, np.concatenate(forces))
-    if gained_j := max(gains_j):
+    # A short window may see so little flow that the integrator's own drift would stand out.
+    gained_j, flowing_j = np.max(energies_j, axis=0)
+    if gained_j > _GAINED_SHARE * flowing_j + 1e-9:
         yield Finding(
             "gains_energy",
             f"The fitted model gains {gained_j:.2g} J from nowhere, as a contact does that is too "
@@ -147,11 +149,11 @@ def _saturation(fitted: Rig, forces: Floats) -> Iterator[Finding]:
         )
 
 
-def _gained_j(energy_j: Floats, work_j: Floats) -> float:
-    """Return how far the energy rises above what it was and what the actuators have added."""
+def _gained_and_flowing_j(energy_j: Floats, work_j: Floats) -> tuple[float, float]:
+    """Return how far the energy rises by more than the actuators add, and how much of it flows."""
     balance_j = energy_j.sum(axis=1) - energy_j[0].sum() - np.cumsum(work_j)
     flowing_j = np.ptp(energy_j, axis=0).max() + np.abs(work_j).sum()
-    return float(balance_j.max()) if balance_j.max() > _GAINED_SHARE * flowing_j + 1e-9 else 0.0
+    return float(balance_j.max()), float(flowing_j)
 
 
 def _means(table: Floats) -> Floats:
