@@ -22,6 +22,7 @@ STOPS_DEG = {
 """Where the makers' meshes first touch. The roll has the owners' travel about the stock range's
 middle, and the gripper shuts at the stock limit."""
 
+_LOWEST_DEG = 66  # Beyond this wrist angle, some rolls put the gripper into the shoulder.
 _MIDDLE_TICKS = TICKS_PER_TURN // 2 - 1
 
 type Mounting = dict[str, Any]
@@ -40,7 +41,7 @@ def draw_mountings(rng: np.random.Generator) -> dict[str, Mounting]:
         _swept(rng, "shoulder_pan", pan_short_deg, rest_deg=rng.uniform(-20, 20)),
         _mounting(lift_deg + lift_travel_deg / 2, None, lift_deg),
         _mounting(elbow_deg - rng.uniform(193, 198) / 2, None, elbow_deg),
-        _swept(rng, "wrist_flex", wrist_short_deg, rest_deg=rng.uniform(55, 70)),
+        _swept(rng, "wrist_flex", wrist_short_deg, rest_deg=min(rng.uniform(55, 70), _LOWEST_DEG)),
         _roll(rng),
         _mounting(shut_deg + rng.normal(131, 3) / 2, None, shut_deg + rng.uniform(2, 8)),
     )
@@ -55,7 +56,7 @@ def draw_mountings(rng: np.random.Generator) -> dict[str, Mounting]:
 def _roll(rng: np.random.Generator) -> Mounting:
     low_deg, high_deg = STOPS_DEG["wrist_roll"]
     near_stop_deg = rng.choice([low_deg + rng.uniform(0, 25), high_deg - rng.uniform(0, 25)])
-    rest_deg = near_stop_deg if rng.random() < 1 / 6 else rng.uniform(-100, 100)
+    rest_deg = float(near_stop_deg) if rng.random() < 1 / 6 else rng.uniform(-100, 100)
     if rng.random() < 0.25:
         return _swept(rng, "wrist_roll", rng.uniform(-4, 4), rest_deg)
     # A rest pose at the encoder's seam is refused, so no drawn arm has one.

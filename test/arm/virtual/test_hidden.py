@@ -65,7 +65,7 @@ def test_drawn_arms_are_calibrated_as_owners_arms_are(owners_files):
     assert np.mean([each.roll_was_swept for each in drawn]) == pytest.approx(7 / 25, abs=0.07)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 50])
 def test_a_drawn_arm_rests_on_the_stops_of_lift_and_elbow(seed):
     arm = VirtualArm(HiddenArm.from_seed(seed))
     arm.advance_to(1.0)
@@ -73,5 +73,6 @@ def test_a_drawn_arm_rests_on_the_stops_of_lift_and_elbow(seed):
     assert ticks == pytest.approx(
         [arm.calibration.min_ticks[1], arm.calibration.max_ticks[2]], abs=6
     )
+    assert arm.model_rad == pytest.approx(arm.hidden.rest_model_rad, abs=0.02)
     assert np.degrees(arm.model_rad[1:3]) == pytest.approx([-105.25, 90.75], abs=2)
     assert np.degrees(arm.hidden.joints["elbow_flex"].offset_rad) == pytest.approx(-6, abs=2.5)
