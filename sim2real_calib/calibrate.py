@@ -1,7 +1,7 @@
 """From logs to a calibration folder."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -17,33 +17,33 @@ from sim2real_calib.fit.arm import fit_arm
 from sim2real_calib.fit.contacts import merge
 from sim2real_calib.fit.frame import joint_limits_rad, known_half_ranges_rad
 from sim2real_calib.fit.frame_rate import check_rates
+from sim2real_calib.fit.inputs import Inputs
 from sim2real_calib.fit.knowledge import gather
 from sim2real_calib.fit.optimise import Progress
 from sim2real_calib.fit.replays import Replay
 from sim2real_calib.fit.residual import Predicted, learn
 from sim2real_calib.fit.score import replay_models
 from sim2real_calib.fit.screen import screen
-from sim2real_calib.fit.stored import ALIGNMENT_NAME, load_motion
 from sim2real_calib.fit.windows import cut, dropped_samples, thin
 from sim2real_calib.logs.options import INFER, ReadOptions
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import Recording
-from sim2real_calib.model.assumptions import Assumptions, read_assumptions
+from sim2real_calib.model.assumptions import Assumptions
 from sim2real_calib.model.base import BaseModel
-from sim2real_calib.model.calibration import MANIFEST_NAME, MJCF_NAME, read_manifest
 from sim2real_calib.model.drop_in import build_spec
 from sim2real_calib.model.surrogate import needs_compiling
+from sim2real_calib.paths import PathLike, optional_path, path_list
 
 
 def calibrate(
-    logs: Sequence[Path],
-    out: Path,
+    logs: PathLike | Iterable[PathLike],
+    out: PathLike,
     *,
-    validate: Sequence[Path] = (),
-    model: Path | None = None,
-    prior: Path | None = None,
-    alignment: Path | None = None,
-    assume: Path | None = None,
+    validate: PathLike | Iterable[PathLike] = (),
+    model: PathLike | None = None,
+    prior: PathLike | None = None,
+    alignment: PathLike | None = None,
+    assume: PathLike | None = None,
     residual: bool = False,
     options: ReadOptions = INFER,
     seed: int = 0,
@@ -56,7 +56,7 @@ def calibrate(
         out: A folder that holds no calibration yet. Nothing is written if the fit fails.
         validate: Logs to score on and never fit. Without any, part of ``logs`` is held out.
         model: The MJCF to start from, in place of the package's.
-        prior: An earlier calibration of the same arm, whose motion and alignment are added.
+        prior: An earlier calibration of the same arm, whose motion, alignment and priors are kept.
         alignment: The file that ``align`` wrote.
         assume: A YAML file of your own priors.
         residual: Also learn a correction for the error that the full model leaves.
@@ -67,24 +67,14 @@ def calibrate(
     Raises:
         InputError: A file cannot be used, or the logs cannot be fitted.
     """
-    check_free(out)
-    base = BaseModel.load(model)
-    if model and (model.parent / MANIFEST_NAME).exists() and model.name == MJCF_NAME:
-        raise InputError(f"{model} is already calibrated. Give the model that it was made from.")
-    if prior:
-        _check_continued(prior, model, assume)
-        if not alignment and (prior / ALIGNMENT_NAME).exists():
-            alignment = prior / ALIGNMENT_NAME
-    # A later --prior would take a file of this name for the one that was used.
-    if (found := out / ALIGNMENT_NAME).exists() and not (alignment and found.samefile(alignment)):
-        raise InputError(f"{found} is in the way. Use it with --alignment, or move it.")
+    inputs = check_inputs(out, model=model, prior=prior, alignment=alignment, assume=assume)
     progress("Reading the logs")
     result = fit_recordings(
-        [*(load_motion(prior) if prior else ()), *(read_log(path, options) for path in logs)],
-        [read_log(path, options) for path in validate],
-        base=base,
-        alignment=Alignment.load(alignment) if alignment else None,
-        assumptions=read_assumptions(assume) if assume else None,
+        [*inputs.earlier_logs, *(read_log(path, options) for path in path_list(logs))],
+        [read_log(path, options) for path in path_list(validate)],
+        base=inputs.base,
+        alignment=inputs.alignment,
+        assumptions=inputs.assumptions,
         seed=seed,
         progress=progress,
     )
@@ -92,7 +82,26 @@ def calibrate(
         progress("Learning the residual")
         result = with_residual(result)
     progress("Writing the model and the report")
-    write_folder(result, out)
+    write_folder(result, Path(out))
+
+
+def check_inputs(
+    out: PathLike,
+    *,
+    model: PathLike | None = None,
+    prior: PathLike | None = None,
+    alignment: PathLike | None = None,
+    assume: PathLike | None = None,
+) -> Inputs:
+    """Make every refusal of ``calibrate`` that needs no new log, and return what was read.
+
+    It leaves nothing behind and is quick, so call it before the arm moves.
+
+    Raises:
+        InputError: A file cannot be used, or the files do not go together.
+    """
+    check_free(Path(out))
+    return Inputs.load(Path(out), *map(optional_path, (model, prior, alignment, assume)))
 
 
 def with_residual(result: Result) -> Result:
@@ -104,15 +113,6 @@ def with_residual(result: Result) -> Result:
 
     fitted = [predicted(each) for each in result.fit.replays if not each.window.held_out]
     return replace(result, learned=learn(fitted, [*map(predicted, result.replays)]))
-
-
-def _check_continued(prior: Path, model: Path | None, assume: Path | None) -> None:
-    """Refuse an update that would silently lose what the earlier fit was given."""
-    manifest = read_manifest(prior)
-    if manifest.get("base_model") and not model:
-        raise InputError(f"{prior} was made from {manifest['base_model']}. Give that with --model.")
-    if manifest.get("assumed") and not assume:
-        raise InputError(f"{prior} assumed {', '.join(manifest['assumed'])}. Give --assume again.")
 
 
 def fit_recordings(
@@ -127,6 +127,8 @@ def fit_recordings(
     threads: int | None = None,
 ) -> Result:
     """Do all that ``calibrate`` does between reading and writing."""
+    if not logs:
+        raise InputError("there are no logs to fit")
     recordings, motions = screen([*logs, *validate], len(logs))
     all_windows = cut(recordings, motions, len(logs))
     windows = thin(all_windows, len(logs))

@@ -15,6 +15,7 @@ from sim2real_calib.export.folder import write_folder
 from sim2real_calib.export.summary import summarise
 from sim2real_calib.fit.alignment import Alignment
 from sim2real_calib.fit.gravity import PITCHING
+from sim2real_calib.fit.inputs import check_same_model
 from sim2real_calib.fit.optimise import Progress
 from sim2real_calib.fit.stored import ALIGNMENT_NAME
 from sim2real_calib.history import CURRENT_NAME, History
@@ -42,9 +43,8 @@ _baseline = lru_cache(maxsize=1)(Baseline.load)
 
 
 def check_model(folder: Path, model: Path | None) -> None:
-    """Refuse to replace a calibration of the user's own MJCF with one of another."""
-    if (name := read_manifest(folder)["base_model"]) and name != (model and model.name):
-        raise InputError(f"{folder} was calibrated from {name}. Give that file as `model`.")
+    """Refuse to replace a calibration with one of another MJCF."""
+    check_same_model(folder, BaseModel.load(model))
 
 
 def fit_bag(

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sim2real_calib.arm.so101 import JOINTS, MJCF_PATH
+from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.export.quality import describe_quality
 from sim2real_calib.export.report import Document, describe_residual, digest, significant, versions
 from sim2real_calib.export.result import Result
 from sim2real_calib.fit.sloppy import correlations, sloppy_directions
 from sim2real_calib.fit.windows import Window, duration_s
+from sim2real_calib.model.assumptions import describe_assumptions
 from sim2real_calib.model.calibration import FORMAT
 from sim2real_calib.model.parameters import Parameter
 from sim2real_calib.model.priors import FULL, drop_in_priors
@@ -18,6 +19,7 @@ _FLAGS = ("identified", "at_prior", "at_bound")
 
 
 def build_manifest(result: Result) -> Document:
+    assumptions = describe_assumptions(result.known.assumptions)
     return {
         "format": FORMAT,
         "joints": {joint: _joint(result, index) for index, joint in enumerate(JOINTS)},
@@ -27,8 +29,9 @@ def build_manifest(result: Result) -> Document:
         **describe_quality(result),
         "residual": describe_residual(result.learned, JOINTS),
         "logs": [_log(result, index) for index in range(len(result.recordings))],
-        "base_model": None if result.known.base.path == MJCF_PATH else result.known.base.path.name,
-        "assumed": [".".join(filter(None, key)) for key in result.known.assumptions],
+        "base_model": result.known.base.name,
+        "assumed": list(assumptions),
+        "assumptions": assumptions,
         "seed": result.seed,
         "versions": versions("numba"),
     }

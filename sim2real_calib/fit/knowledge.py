@@ -65,8 +65,7 @@ def gather(
         priors = widen(priors)
     offsets_rad = conventional_offsets_rad(motions, half_ranges_rad)
     if alignment:
-        for log in logs:
-            _check_current(alignment, log)
+        check_alignment(alignment, logs)
         if offsets_rad[-1] == 0:  # The logs' gripper counts from closed, and the poses' does not.
             alignment = replace(
                 alignment,
@@ -79,15 +78,19 @@ def gather(
     return Knowledge(base, assume(priors, assumptions), reach_rad, alignment, assumptions)
 
 
-def _check_current(alignment: Alignment, log: Recording) -> None:
+def check_alignment(alignment: Alignment, logs: Sequence[Recording]) -> None:
+    """Refuse known poses that were read in another frame than these logs."""
     if not (calibration := alignment.calibration):
         return
-    stale = other_ranges(dict(zip(JOINTS, calibration.half_range_rad, strict=True)), log)
-    stale += other_frames(frame_registers(calibration), log.registers)
-    if stale:
-        raise InputError(
-            f"the alignment was taken under another LeRobot calibration of {stale[0]} than "
-            f"{log.name}. Run `sim2real-calib align` again."
-        )
-    if log.units.startswith("encoder ticks") and not log.half_ranges_rad:
-        raise InputError(f"{log.name} is in ticks, so an alignment needs --lerobot-calibration too")
+    for log in logs:
+        stale = other_ranges(dict(zip(JOINTS, calibration.half_range_rad, strict=True)), log)
+        stale += other_frames(frame_registers(calibration), log.registers)
+        if stale:
+            raise InputError(
+                f"the alignment was taken under another LeRobot calibration of {stale[0]} than "
+                f"{log.name}. Run `sim2real-calib align` again."
+            )
+        if log.units.startswith("encoder ticks") and not log.half_ranges_rad:
+            raise InputError(
+                f"{log.name} is in ticks, so an alignment needs --lerobot-calibration too"
+            )

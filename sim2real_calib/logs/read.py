@@ -15,16 +15,17 @@ from sim2real_calib.logs.options import INFER, ReadOptions
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.logs.sage import read_sage
 from sim2real_calib.logs.units import to_radians
+from sim2real_calib.paths import PathLike
 
 _BAG_FILE = re.compile(r".*\.(mcap|db3)(\.zstd)?")
 _HUB_ID = re.compile(r"\w[\w-]*/\w[\w.-]*(?<!\.csv)")
 _DATA_SET_INFO = "meta/info.json"
 
 
-def read_log(path: Path, options: ReadOptions = INFER) -> Recording:
+def read_log(path: PathLike, options: ReadOptions = INFER) -> Recording:
     """Read a log of any format. A data set is one recording, with gaps between its episodes."""
-    with reading(path):
-        return _read(path, options)
+    with reading(Path(path)):
+        return _read(Path(path), options)
 
 
 @contextmanager

@@ -1,12 +1,14 @@
 """A user's own priors, from YAML."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.errors import InputError
+from sim2real_calib.model.calibration import MANIFEST_NAME, read_manifest
 from sim2real_calib.model.parameters import Parameter
 from sim2real_calib.model.priors import FULL
 from sim2real_calib.model.yaml_file import read_entries
@@ -20,6 +22,42 @@ _PARAMETERS = {parameter.name: parameter for parameter in FULL}
 def read_assumptions(path: Path) -> Assumptions:
     """Read lines such as ``payload: {value: 0.05, sigma: 0.002}``, in calibration.json's units."""
     return dict(read_entries(path, "payload: {value: 0.05, sigma: 0.002}", _parse))
+
+
+def describe_assumptions(assumptions: Assumptions) -> dict[str, dict[str, float]]:
+    """Return the entries as a user would write them, for calibration.json."""
+    return {
+        ".".join(filter(None, key)): {"value": value, "sigma": sigma}
+        for key, (value, sigma) in assumptions.items()
+    }
+
+
+def stored_assumptions(folder: Path) -> Assumptions:
+    """Return the priors that a calibration was fitted with."""
+    manifest = read_manifest(folder)
+    try:
+        entries = manifest.get("assumptions") or dict(_from_results(manifest))
+        return dict(_parse(key, entry) for key, entry in entries.items())
+    except (InputError, AttributeError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder / MANIFEST_NAME} does not say what was assumed ({error}). Give --assume."
+        ) from error
+
+
+def _from_results(manifest: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, float]]]:
+    """Stand in for priors of which only the names were stored, with what was fitted under them.
+
+    The sigma is twice the result's, since the motion behind it is about to be counted again.
+    """
+    for key in manifest.get("assumed", ()):
+        joint, _, name = key.rpartition(".")
+        if name in manifest["parameters"]:
+            results = {name: manifest["parameters"][name]}
+        else:
+            joints = [joint] if joint else JOINTS
+            results = {f"{j}.{name}": manifest["joints"][j]["parameters"][name] for j in joints}
+        for own_key, result in results.items():
+            yield own_key, {"value": result["value"], "sigma": (result["high"] - result["low"]) / 2}
 
 
 def assume(priors: Mapping[str, Parameter], assumptions: Assumptions) -> dict[str, Parameter]:

@@ -10,6 +10,7 @@ import numpy as np
 from sim2real_calib.arm.so101 import JOINTS, MJCF_PATH, TOOL_TIP_SITE
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
+from sim2real_calib.paths import PathLike
 
 TOOL_JOINT = JOINTS.index("wrist_roll")
 """The last joint that moves the tool tip."""
@@ -32,12 +33,17 @@ class BaseModel:
     tip_in_tool_m: Floats
 
     @classmethod
-    def load(cls, path: Path | None = None) -> Self:
-        path = path or MJCF_PATH
+    def load(cls, path: PathLike | None = None) -> Self:
+        path = Path(path or MJCF_PATH)
         spec, model = load_mjcf(path)
         _check(path, model)
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
         return cls(path, spec, model, _tip_in_tool_m(model))
+
+    @property
+    def name(self) -> str | None:
+        """The file's name, or None for the package's own model."""
+        return None if self.path.resolve() == MJCF_PATH.resolve() else self.path.name
 
     @property
     def tool_body(self) -> int:

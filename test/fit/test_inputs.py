@@ -1,0 +1,55 @@
+import json
+import shutil
+
+import pytest
+
+from sim2real_calib.arm.so101 import MJCF_PATH
+from sim2real_calib.calibrate import check_inputs
+from sim2real_calib.errors import InputError
+
+
+def altered(folder, copy, **entries):
+    """Copy a calibration, with these entries of its manifest changed. None removes one."""
+    shutil.copytree(folder, copy, ignore=shutil.ignore_patterns("bag"))
+    manifest = json.loads((copy / "calibration.json").read_text()) | entries
+    kept = {key: value for key, value in manifest.items() if entries.get(key, "") is not None}
+    (copy / "calibration.json").write_text(json.dumps(kept))
+    return copy
+
+
+def test_a_prior_goes_only_with_the_model_that_it_was_made_from(calibrated, tmp_path):
+    out, own = tmp_path / "out", shutil.copy(MJCF_PATH, tmp_path / "own.xml")
+    assert check_inputs(out, prior=calibrated, model=MJCF_PATH).earlier_logs
+    with pytest.raises(InputError, match=r"package's model, not from own\.xml"):
+        check_inputs(out, prior=calibrated, model=own)
+
+    prior = altered(calibrated, tmp_path / "prior", base_model="own.xml")
+    assert check_inputs(out, prior=prior, model=own).base.name == "own.xml"
+    for other in (None, shutil.copy(own, tmp_path / "other.xml")):
+        with pytest.raises(InputError, match=r"made from own\.xml"):
+            check_inputs(out, prior=prior, model=other)
+    own.write_text(own.read_text().replace('mass="0.1', 'mass="0.2'))
+    with pytest.raises(InputError, match="links differ"):
+        check_inputs(out, prior=prior, model=own)
+    assert not out.exists()
+
+
+def test_a_prior_passes_on_what_it_assumed_unless_others_are_given(calibrated, tmp_path):
+    weighed = {"payload": {"value": 0.05, "sigma": 0.002}}
+    prior = altered(calibrated, tmp_path / "prior", assumed=["payload"], assumptions=weighed)
+    assert check_inputs(tmp_path / "o", prior=prior).assumptions == {("", "payload"): (0.05, 0.002)}
+    (other := tmp_path / "other.yaml").write_text("stiffness: {value: 9, sigma: 1}")
+    inputs = check_inputs(tmp_path / "o", prior=prior, assume=other)
+    assert inputs.assumptions == {("", "stiffness"): (9, 1)}
+
+
+def test_priors_that_were_stored_by_name_alone_are_taken_from_the_result(calibrated, tmp_path):
+    names = ["payload", "damping", "elbow_flex.offset"]
+    prior = altered(calibrated, tmp_path / "prior", assumed=names, assumptions=None)
+    assumptions = check_inputs(tmp_path / "out", prior=prior).assumptions
+    assert len(assumptions) == 1 + 6 + 1
+    assert assumptions["", "payload"] == pytest.approx((0.05, 0.01), abs=0.01)
+
+    broken = altered(calibrated, tmp_path / "broken", assumed=["colour"], assumptions=None)
+    with pytest.raises(InputError, match="does not say what was assumed"):
+        check_inputs(tmp_path / "out", prior=broken)
