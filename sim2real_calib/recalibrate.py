@@ -19,6 +19,7 @@ from sim2real_calib.fit.inputs import check_same_model
 from sim2real_calib.fit.optimise import Progress
 from sim2real_calib.fit.stored import ALIGNMENT_NAME
 from sim2real_calib.history import CURRENT_NAME, History
+from sim2real_calib.logs.files import replacing
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.model.assumptions import Assumptions
@@ -75,7 +76,8 @@ def check_bag(folder: Path, bag: Path, out: Path, progress: Progress) -> Check:
     """Check a probe against a calibration, and leave the verdict in ``out``."""
     check = check_arm(_baseline(folder), [read_log(bag)], progress=progress)
     document = {"verdict": check.verdict.name.lower(), "summary": check.summary()}
-    (out / CHECK_NAME).write_text(json.dumps(document, indent=1))
+    with replacing(out / CHECK_NAME) as file:
+        json.dump(document, file, indent=1)
     return check
 
 

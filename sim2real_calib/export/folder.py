@@ -1,5 +1,6 @@
 """Writes an SO-101's calibration folder."""
 
+import json
 from pathlib import Path
 
 from sim2real_calib.export.arm_report import render_report
@@ -11,12 +12,13 @@ from sim2real_calib.model.calibration import MOTION_NAME
 
 
 def write_folder(result: Result, out: Path) -> None:
-    manifest = build_manifest(result)
+    # The report is made from the manifest as it is stored, which holds no NumPy scalars.
+    manifest = json.loads(json.dumps(build_manifest(result)))
     report = render_report(out.resolve().name, manifest, result)
     with publishing(out, result.spec, manifest, report, result.fit.samples) as draft:
         store_motion(draft / MOTION_NAME, result.recordings[: result.fitted], result.windows)
         # The folder may hold the file that this fit was given.
         if result.known.alignment and not (out / ALIGNMENT_NAME).exists():
-            (draft / ALIGNMENT_NAME).write_text(result.known.alignment.to_json())
+            (draft / ALIGNMENT_NAME).write_text(result.known.alignment.to_json(), encoding="utf-8")
         if result.learned and result.learned.residual:
             result.learned.residual.save(draft)

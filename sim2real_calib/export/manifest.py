@@ -6,10 +6,11 @@ import numpy as np
 
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.export.quality import describe_quality
-from sim2real_calib.export.report import Document, describe_residual, digest, significant, versions
+from sim2real_calib.export.report import Document, describe_residual, significant, versions
 from sim2real_calib.export.result import Result
 from sim2real_calib.fit.sloppy import correlations, sloppy_directions
 from sim2real_calib.fit.windows import Window, duration_s
+from sim2real_calib.logs.digest import digest
 from sim2real_calib.model.assumptions import describe_assumptions
 from sim2real_calib.model.calibration import FORMAT
 from sim2real_calib.model.parameters import Parameter

@@ -49,7 +49,8 @@ def publishing(
             draft = Path(name)
             write_mjcf(spec, draft / mjcf_name)
             (draft / REPORT_NAME).write_text(report, encoding="utf-8", errors="replace")
-            (draft / MANIFEST_NAME).write_text(json.dumps(manifest, indent=1, allow_nan=False))
+            text = json.dumps(manifest, indent=1, allow_nan=False)
+            (draft / MANIFEST_NAME).write_text(text, encoding="utf-8")
             np.savez(draft / SAMPLES_NAME, allow_pickle=False, **samples)
             yield draft
             check_free(out, mjcf_name)

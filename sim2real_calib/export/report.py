@@ -1,6 +1,5 @@
 """The parts of calibration.json and report.html that are the same for every model."""
 
-import hashlib
 import math
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +12,6 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from sim2real_calib.arrays import Floats, Ints
 from sim2real_calib.fit.residual import Learned
-from sim2real_calib.logs.recording import Recording
 
 type Document = dict[str, Any]
 
@@ -58,14 +56,6 @@ def short_name(log: str) -> str:
 
 def significant(value: float) -> float:
     return float(f"{value:.6g}") if abs(value) > 1e-12 else 0.0
-
-
-def digest(recording: Recording) -> str:
-    """Hash the stamps and values as read, which a change of format or a move leaves alone."""
-    hashed = hashlib.sha256()
-    for _, channel in sorted(recording.channels.items()):
-        hashed.update(channel.time_s.tobytes() + channel.values.tobytes())
-    return hashed.hexdigest()
 
 
 def versions(*packages: str) -> dict[str, str]:

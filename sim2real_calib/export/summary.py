@@ -66,7 +66,10 @@ def _accuracy(manifest: Document) -> Iterator[str]:
         yield "Plain MJCF cannot follow this arm well. Train with the full model if you can."
     delay_s = max(joint["drop_in"]["delay"]["value"] for joint in manifest["joints"].values())
     if delay_s > _LONG_DELAY_S:
-        yield f"The drop-in's delay is {1000 * delay_s:.0f} ms, so prime its buffer after a reset."
+        yield (
+            f"The drop-in's delay is {1000 * delay_s:.0f} ms, so begin each episode with "
+            "`start_at_rest`."
+        )
 
 
 def _frame(joints: Document) -> Iterator[str]:
@@ -113,9 +116,14 @@ def _logs(logs: list[Document], acceleration_rad_s2: float) -> Iterator[str]:
     if left_out := [stretch for log in logs for stretch in log["left_out"]]:
         kinds = ", ".join(sorted({stretch["kind"] for stretch in left_out}))
         total_s = sum(stretch["end_s"] - stretch["start_s"] for stretch in left_out)
-        doubt = " If the arm touched nothing then, the model is wrong there." * (
-            total_s > MUCH_LEFT_OUT * usable_s
+        touched_s = sum(
+            stretch["end_s"] - stretch["start_s"]
+            for stretch in left_out
+            if stretch["kind"] != "dropped samples"
         )
+        doubt = ""
+        if touched_s > MUCH_LEFT_OUT * usable_s:
+            doubt = " If the arm touched nothing then, the model is wrong there."
         yield f"Neither fitted nor scored: {total_s:.1f} s ({kinds}), listed in the report.{doubt}"
     if fitted_s >= MAX_FIT_S:
         yield f"Fitted the most informative {fitted_s / 60:.0f} of {usable_s / 60:.0f} minutes."

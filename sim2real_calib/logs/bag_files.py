@@ -86,12 +86,13 @@ def _read_file(file: Path) -> Iterator[Message]:
         elif file.name.endswith(".mcap.zstd"):
             yield from read_mcap(zstandard.ZstdDecompressor().stream_reader(stream), _KEPT_TYPES)
         else:
-            with tempfile.NamedTemporaryFile() as copy:
+            with tempfile.NamedTemporaryFile(delete_on_close=False) as copy:
                 if file.suffix == ".zstd":
                     zstandard.ZstdDecompressor().copy_stream(stream, copy)
                 else:
                     shutil.copyfileobj(stream, copy)
                 copy.truncate(_whole_pages_bytes(copy))
+                copy.close()  # Windows lets SQLite open it only then.
                 yield from _read_sqlite(Path(copy.name))
 
 

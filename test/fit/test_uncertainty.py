@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sim2real_calib.arm.so101 import JOINTS
-from sim2real_calib.calibrate import calibrate
+from sim2real_calib.calibrate import calibrate, check_inputs
 from sim2real_calib.errors import InputError
 from sim2real_calib.fit.alignment import POSES_RAD, Alignment
 from sim2real_calib.logs.read import read_log
@@ -86,8 +86,9 @@ def test_a_users_assumptions_bind_the_fit(virtual_motion, save_log, tmp_path):
     stiffness = entries(tmp_path / "o", "stiffness")["value"]
     assert stiffness[4] == pytest.approx(20, abs=1)
     assert stiffness[1] < 15
-    with pytest.raises(InputError, match="--assume again"):
-        calibrate([path], tmp_path / "next", prior=tmp_path / "o")
+    assert check_inputs(tmp_path / "next", prior=tmp_path / "o").assumptions == read_assumptions(
+        path
+    )
     assert json.loads((tmp_path / "o/calibration.json").read_text())["parameters"]["payload"][
         "at_prior"
     ]
