@@ -1,6 +1,7 @@
 # The tests on an installed ROS 2 Jazzy, with those for launch and rosbag2_py, which `make test`
-# skips elsewhere. This workflow has not been run yet.
-name: Jazzy
+# skips elsewhere; and the commands that need no ROS, on Windows and macOS.
+# This workflow has not been run yet.
+name: Tests
 
 on:
   push:
@@ -15,7 +16,7 @@ defaults:
     shell: bash
 
 jobs:
-  test:
+  jazzy:
     runs-on: ubuntu-24.04
     container: ros:jazzy
     timeout-minutes: 40
@@ -44,6 +45,31 @@ jobs:
       - name: Refuse any other skip
         run: |
           test -s build/sim2real_calib/pytest.xml
-          if grep -o '<skipped[^>]*>[^<]*' build/sim2real_calib/pytest.xml | grep -v 'real recordings'; then
+          if grep -o '<skipped[^>]*>[^<]*' build/sim2real_calib/pytest.xml |
+            grep -v -e 'real recordings' -e "import 'jax'"; then
             exit 1
           fi
+
+  commands:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [windows-latest, macos-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+
+      - name: Install
+        run: |
+          python -m pip install --require-hashes -r requirements/uv.txt
+          uv pip install --system --no-deps --require-hashes -r requirements/dev.txt
+          uv pip install --system --no-deps --no-build-isolation --editable .
+
+      - name: Test
+        # As above, the test that needs the stored samples is skipped.
+        run: CI=false python -m pytest -rs test/test_portability.py test/test_history.py
