@@ -14,8 +14,8 @@ from sim2real_calib.excitation.simulate import SimulatedRun
 from sim2real_calib.safety.bridge import BridgeSettings
 from sim2real_calib.safety.run import Phase
 
-MOMENTS = (0.05, 0.25, 0.4, 0.55)
-"""Shares of the short plan: as it unfolds, in the probe, and twice in fast motion."""
+MOMENTS = (0.05, 0.21, 0.35, 0.5, 0.62)
+"""Shares of the short plan: unfolding, the probe, the roll's search, steps, a multisine."""
 
 _HIDDEN = HiddenArm.from_seed(0).changed(supply_v=9.0, p_gain=16, acceleration=254)
 _MAX_DROP_M = 0.03

@@ -17,6 +17,7 @@ class Diagnostics:
         self.bus_errors = 0
         self._starts_ns: list[int] = []
         self._longest_read_ns = 0
+        encode_diagnostics(0, [])  # The first call compiles code, so it must not fall in a cycle.
 
     def update(self, start_ns: int, read_ns: int, feedback: Feedback) -> bytes | None:
         """Count one cycle, and return a DiagnosticArray when one is due."""

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sim2real_calib.arm.bus import Feedback
+from sim2real_calib.arm.calibration import RECALIBRATE
 from sim2real_calib.arm.registers import Alarm
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
@@ -99,7 +100,7 @@ class Monitor:
                 self._lost.add(index)  # A goal that followed this reading could be a full turn.
                 yield Stop(
                     f"{JOINTS[index]}'s encoder jumped by {abs(math.degrees(jump_rad)):.0f}°. "
-                    "Its seam may lie inside the joint's travel: run lerobot-calibrate."
+                    f"Its seam may lie inside the joint's travel. {RECALIBRATE}"
                 )
 
     def _ailments(self, feedback: Feedback) -> Iterator[Stop]:

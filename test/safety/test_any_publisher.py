@@ -29,7 +29,7 @@ BURSTS = st.tuples(
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=30)
-@given(st.integers(0, 99), st.sampled_from([0.02, 0.3]), st.lists(BURSTS, min_size=2, max_size=6))
+@given(st.integers(0, 99), st.sampled_from([0.02, 0.5]), st.lists(BURSTS, min_size=2, max_size=6))
 def test_no_sequence_of_messages_gets_an_unsafe_goal_past_the_guard(seed, moment, bursts):
     run, arm, cycles = run_until(moment, draw(seed))
     pose_rad = arm.calibration.to_rad(arm.goals_ticks[-1])

@@ -20,12 +20,12 @@ def test_a_fault_ends_safely_and_is_named(name, moment):
 
 @pytest.mark.parametrize("servo", range(6))
 def test_a_jam_is_no_longer_pushed_after_200_simulated_ms(servo):
-    assert max(matrix.jam_latencies_s(servo, 0.4)) <= 0.2
+    assert max(matrix.jam_latencies_s(servo, 0.5)) <= 0.2
 
 
 def test_the_emergency_stop_and_a_dead_commander_act_in_time():
-    assert matrix.stop_latency_s("the emergency stop", 0.55)[1] <= 0.02
-    assert max(matrix.stop_latency_s("the commander dies", 0.55)) <= 0.2
+    assert matrix.stop_latency_s("the emergency stop", 0.62)[1] <= 0.02
+    assert max(matrix.stop_latency_s("the commander dies", 0.62)) <= 0.2
 
 
 @pytest.mark.usefixtures("shared")

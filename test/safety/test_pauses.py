@@ -1,5 +1,7 @@
 """Runs on the stepped clock in which the commander, the bridge or the whole host stalls."""
 
+import subprocess
+import sys
 from itertools import pairwise
 
 import numpy as np
@@ -148,3 +150,25 @@ def test_readings_that_piled_up_are_told_from_new_ones_whatever_the_clocks():
     ages_s = [0.02, 0.001, 2.0, 0.3, 0.1, 0.001]
     fresh = [freshness.is_fresh(0, offset_ns + round(age_s * NS_PER_S)) for age_s in ages_s]
     assert fresh == [True, True, False, False, True, True]
+
+
+WATCHED_RUN = """
+import sys
+from sim2real_calib.arm.virtual.arm import VirtualArm
+from sim2real_calib.arm.virtual.hidden import HiddenArm
+from sim2real_calib.excitation.simulate import SimulatedRun
+
+run = SimulatedRun(VirtualArm(HiddenArm.from_seed(0)), "short")
+cycles = iter(run)
+while next(cycles) != "moving":
+    pass
+sys.addaudithook(lambda event, _: event in ("import", "compile", "open") and print(event))
+for phase in cycles:
+    pass
+print(phase)
+"""
+
+
+def test_nothing_is_imported_compiled_or_opened_while_the_arm_moves():
+    output = subprocess.check_output([sys.executable, "-c", WATCHED_RUN], text=True)
+    assert output.split() == ["parked"]
