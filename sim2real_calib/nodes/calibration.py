@@ -4,16 +4,15 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
+from sim2real_calib.calibrate import check_inputs
 from sim2real_calib.change.baseline import Baseline
 from sim2real_calib.change.findings import Check, Verdict
 from sim2real_calib.change.watch import Watch
 from sim2real_calib.errors import CalibError, InputError
 from sim2real_calib.export.publish import check_free
 from sim2real_calib.export.summary import summarise
-from sim2real_calib.fit.stored import load_motion
 from sim2real_calib.history import CURRENT_NAME, History
 from sim2real_calib.logs import topics
-from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import MJCF_NAME
 from sim2real_calib.nodes.base import RunNode
 from sim2real_calib.nodes.monitor import Monitor
@@ -75,10 +74,7 @@ class CalibrationNode(RunNode):
                 "`sim2real-calib history HISTORY --add DIR` begins one."
             )
         if self._task != "monitor":
-            check_free(self._out)
-        BaseModel.load(self._model)
-        if self._prior:
-            load_motion(self._prior)
+            check_inputs(self._out, model=self._model, prior=self._prior)
         if self._history:
             self._history.check_can_take(self._out if fits else self._history.new_folder())
         if self._history and (present := self._history.current):

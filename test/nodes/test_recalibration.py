@@ -58,3 +58,18 @@ def test_the_monitor_reports_and_never_commands(graph, history):
     stamp = graph.until(lambda: arm.keys() & model.keys()).pop()
     offsets_rad = Calibration.load(history.current).offsets_rad
     assert list(model[stamp]) == pytest.approx(arm[stamp] + offsets_rad)
+
+
+@pytest.mark.parametrize("mistake", ["history", "model"])
+def test_what_a_fit_would_refuse_is_refused_before_the_node_is_ready(
+    graph, calibrated, tmp_path, capfd, mistake
+):
+    given, cause = {
+        "history": (calibrated, "is a calibration"),
+        "model": (calibrated / "so101.xml", "already calibrated"),
+    }[mistake]
+    graph.start("calibration", out=str(tmp_path), **{mistake: str(given)})
+    assert graph.status("calibration") == 2
+    messages = capfd.readouterr().err
+    assert cause in messages
+    assert "waits for a recording" not in messages
