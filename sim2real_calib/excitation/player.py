@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from sim2real_calib.errors import CalibError
 from sim2real_calib.excitation.plan import Plan
 from sim2real_calib.excitation.signals import STEP_S
 from sim2real_calib.logs import topics
@@ -16,6 +17,11 @@ from sim2real_calib.safety.commands import stalled_ns
 
 _STEP_NS = round(STEP_S * NS_PER_S)
 _LEAD_NS = 150_000_000
+_MAX_PAUSES = 200
+
+
+class BusyHostError(CalibError):
+    """The plan pauses so often that it would crawl, and leave nothing unbroken to fit."""
 
 
 class Player:
@@ -71,6 +77,10 @@ class Player:
 
     def _postpone(self, delay_ns: int, now_ns: int) -> None:
         self._delays_ns[self._played_ns] += delay_ns
+        if len(self._delays_ns) > _MAX_PAUSES:
+            raise BusyHostError(
+                f"This host is too busy: the plan paused {_MAX_PAUSES} times. Close other programs."
+            )
         segments = list(self._segments())
         self._publish(topics.PLAN, topics.encode_document({"segments": segments}), now_ns)
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
-from sim2real_calib.excitation.player import Player
+from sim2real_calib.excitation.player import BusyHostError, Player
 from sim2real_calib.logs.topics import NS_PER_S
 from sim2real_calib.safety.bridge import Bridge, Clock
+from sim2real_calib.safety.monitor import Stop
 from sim2real_calib.safety.run import Phase
 
 
@@ -21,7 +22,10 @@ def cycles(
     bridge.run.start()
     while not bridge.run.phase.final:
         if (state := bridge.cycle()) and player and bridge.run.phase.commanded:
-            bridge.command(player.command(state.stamp_ns))
+            try:
+                bridge.command(player.command(state.stamp_ns))
+            except BusyHostError as error:
+                bridge.run.stop(Stop(str(error), park=True))
             if player.done:
                 bridge.run.park()
         yield bridge.run.phase

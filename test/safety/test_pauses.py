@@ -132,6 +132,14 @@ def test_a_commander_that_moved_on_is_joined_slowly_or_not_at_all(moved_on_rad, 
     assert max(after - before for before, after in pairwise(rolls_rad)) <= PERIOD_S + RAD_PER_TICK
 
 
+def test_a_host_that_stalls_in_every_cycle_parks_and_does_not_crawl_on():
+    run = new_run()
+    for _ in run:
+        run.bus.sleep(0.12)
+    assert "This host is too busy" in run.bridge.run.ending
+    assert run.bridge.run.phase is Phase.PARKED
+
+
 def test_a_reading_is_not_stamped_before_a_stall_that_held_it_up():
     run = new_run()
     play_into(run, "repeat 1")
