@@ -6,7 +6,7 @@
     virtual_arm: ""           # A seed or a YAML file, in place of a port.
     start: false              # Let the arm move without a call to `start`.
     rate_hz: 100.0            # Bus cycles per second, 50 to 250.
-    command_timeout_s: 0.18   # Park after this long without a command.
+    command_timeout_s: 0.18   # Pause after this long without a command, and park 5 s later.
     table_height_m: 0.0       # The table above the base's underside.
     tool_length_m: 0.0        # How far a tool reaches beyond the fingertips.
     payload_kg: 0.0           # The mass at the tip.

@@ -1,13 +1,12 @@
 """Probe an SO-101, and calibrate it again only if it has changed."""
 
 import json
-import time
-from pathlib import Path
 
 from launch.actions import LogInfo
 
 from launch import Action, LaunchContext, LaunchDescription
 from sim2real_calib.nodes import launching
+from sim2real_calib.nodes.arguments import claim_folder
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -20,16 +19,17 @@ def _nodes(context: LaunchContext) -> list[Action]:
     shared = {"history": str(history), "refine": ""}
 
     def fit(context: LaunchContext) -> list[Action]:
-        return launching.run_nodes(context, shared | {"task": "fit", "out": str(_dated(history))})
+        out = claim_folder(history)
+        return launching.run_nodes(context, shared | {"task": "fit", "out": str(out)})
 
-    if not (history / "current").is_symlink():
+    if not any(history.glob("*/calibration.json")):
         if (history / "calibration.json").exists():
             raise RuntimeError(
                 f"{history} is one calibration. Begin a history with it: "
                 f"sim2real-calib history HISTORY --add {history}"
             )
         return fit(context)
-    probe = _dated(history / "probes")
+    probe = claim_folder(history / "probes")
 
     def fit_if_changed(context: LaunchContext) -> list[Action]:
         path = probe / "check.json"  # A probe that was parked before it moved leaves none.
@@ -38,7 +38,3 @@ def _nodes(context: LaunchContext) -> list[Action]:
 
     check = shared | {"out": str(probe), "task": "check", "plan": "probe"}
     return launching.run_nodes(context, check, fit_if_changed)
-
-
-def _dated(folder: Path) -> Path:
-    return folder / time.strftime("%Y%m%d_%H%M%S")

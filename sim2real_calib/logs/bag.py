@@ -21,6 +21,7 @@ from sim2real_calib.logs.topics import NS_PER_S, JointSample, Topic
 
 type Messages = Mapping[Topic, Sequence[bytes]]
 
+_DOCUMENT_KEYS = {topics.DESCRIPTION: "format", topics.PLAN: "segments", topics.RUN_STATUS: "phase"}
 _GAP_PERIODS = 3.5
 _BEFORE_STOP_S = 1.5
 """An arm meets an obstacle some time before the stop, so this much of the plan is left out."""
@@ -55,8 +56,8 @@ def to_recording(name: str, messages: Messages, notes: Sequence[str] = ()) -> Re
             f"{name} has bag format {description['format']}, but this version of sim2real_calib "
             f"reads up to {topics.FORMAT}. Upgrade it."
         )
-    sent_ns, sent_rad = _stack(messages.get(topics.SENT_COMMANDS, ()))
-    read_ns, read_rad = _stack(messages.get(topics.STATES, ()))
+    sent_ns, sent_rad = _stack(messages, topics.SENT_COMMANDS)
+    read_ns, read_rad = _stack(messages, topics.STATES)
     if min(len(sent_ns), len(read_ns)) < 2:
         raise InputError(f"{name} holds no motion: it ends before the arm's first commands")
     # Before the first goal and after the last one, the arm may be limp.
@@ -83,19 +84,33 @@ def to_recording(name: str, messages: Messages, notes: Sequence[str] = ()) -> Re
     )
 
 
-def _stack(messages: Sequence[bytes]) -> tuple[Ints, Floats]:
-    samples = [sample for data in messages if _is_the_bridges(sample := JointSample.decode(data))]
+def is_of_the_run(topic: Topic, data: bytes) -> bool:
+    """Tell a message of the run from one that another node published under the same name."""
+    if topic.type == topics.JOINT_STATE:
+        return _is_the_bridges(topic, JointSample.decode(data))
+    if topic == topics.DIAGNOSTICS:
+        return bool(_voltages_v(data))
+    try:
+        return _DOCUMENT_KEYS[topic] in topics.decode_document(data)
+    except (TypeError, ValueError):
+        return False
+
+
+def _stack(messages: Messages, topic: Topic) -> tuple[Ints, Floats]:
+    decoded = map(JointSample.decode, messages.get(topic, ()))
+    samples = [sample for sample in decoded if _is_the_bridges(topic, sample)]
     stamps_ns, order = np.unique(
         np.array([sample.stamp_ns for sample in samples], dtype=np.int64), return_index=True
     )
     return stamps_ns, np.array([sample.position_rad for sample in samples])[order]
 
 
-def _is_the_bridges(sample: JointSample) -> bool:
-    """Another node on the same topic stops the run, but is recorded until it does."""
-    angles_rad = sample.position_rad.tolist()
-    whole = len(angles_rad) == len(JOINTS) and all(map(math.isfinite, angles_rad))
-    return whole and sample.joints == JOINTS
+def _is_the_bridges(topic: Topic, sample: JointSample) -> bool:
+    """A ``joint_state_publisher`` for this arm has the same joints, but reports no duty."""
+    arrays = [sample.position_rad, sample.duty] if topic == topics.STATES else [sample.position_rad]
+    return sample.joints == JOINTS and all(
+        len(array) == len(JOINTS) and all(map(math.isfinite, array.tolist())) for array in arrays
+    )
 
 
 def _registers(stored: Mapping[str, Any]) -> dict[str, dict[str, int]]:
@@ -121,13 +136,17 @@ def _segments(plan: Mapping[str, Any], origin_ns: int, end_s: float) -> tuple[Se
 
 
 def _supply_v(messages: Sequence[bytes]) -> float | None:
-    voltages_v = [
-        float(values["voltage_v"])
-        for data in messages
-        for name, values in topics.decode_diagnostics(data).items()
-        if name in JOINTS
-    ]
+    voltages_v = [voltage_v for data in messages for voltage_v in _voltages_v(data)]
     return float(np.median(voltages_v)) if voltages_v else None
+
+
+def _voltages_v(diagnostics: bytes) -> list[float]:
+    """Return each servo's voltage, or none if the report is not the bridge's."""
+    rows = topics.decode_diagnostics(diagnostics)
+    try:
+        return [float(rows[joint]["voltage_v"]) for joint in JOINTS]
+    except (KeyError, ValueError):
+        return []
 
 
 def _ending(status: Mapping[str, Any]) -> list[str]:

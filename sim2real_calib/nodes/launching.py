@@ -1,6 +1,7 @@
 """What the launch files share. It runs in `ros2`'s interpreter, which may lack MuJoCo."""
 
 import signal
+import sys
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -9,10 +10,11 @@ import yaml
 from ament_index_python import get_package_share_path
 from launch.actions import DeclareLaunchArgument, GroupAction, OpaqueFunction
 from launch.events.process import ProcessExited
+from launch.logging import get_logger
 from launch_ros.actions import Node
 
 from launch import Action, LaunchContext, LaunchDescription
-from sim2real_calib.nodes import NODES, environment
+from sim2real_calib.nodes import NODES, arguments, environment
 
 type Actions = Callable[[LaunchContext], list[Action]]
 
@@ -37,6 +39,7 @@ def run_arguments() -> list[DeclareLaunchArgument]:
     return [
         argument("virtual", "false", "Use the virtual arm.", "true", "false"),
         argument("start", "", start, "true", "false", ""),
+        *(argument(name, "", limit.doc) for name, limit in arguments.LIMITS.items()),
     ]
 
 
@@ -54,15 +57,24 @@ def describe(
     passed: Mapping[str, str], own: list[DeclareLaunchArgument], actions: Actions
 ) -> LaunchDescription:
     """``passed`` go to the nodes as they are. Left empty, the config decides."""
+    declared = [
+        *own,
+        *(argument(name, "", doc) for name, doc in passed.items()),
+        argument("config", "", "A file of parameters that override the package's."),
+        argument("namespace", "", "Keeps the topics of several arms apart."),
+        argument("discovery", "LOCALHOST", "Who may reach the arm.", "LOCALHOST", "SUBNET"),
+    ]
+
+    def check_arguments(context: LaunchContext) -> None:
+        given = context.launch_configurations
+        if arguments.is_launched_directly(Path(context.locals.current_launch_file_path), sys.argv):
+            arguments.refuse_unknown(given, [each.name for each in declared])
+        else:  # Any other name may be the parent's own.
+            for warning in arguments.suspected_limits(given):
+                get_logger("sim2real_calib").warning(warning)
+
     return LaunchDescription(
-        [
-            *own,
-            *(argument(name, "", doc) for name, doc in passed.items()),
-            argument("config", "", "A file of parameters that override the package's."),
-            argument("namespace", "", "Keeps the topics of several arms apart."),
-            argument("discovery", "LOCALHOST", "Who may reach the arm.", "LOCALHOST", "SUBNET"),
-            OpaqueFunction(function=actions),
-        ]
+        [*declared, OpaqueFunction(function=check_arguments), OpaqueFunction(function=actions)]
     )
 
 
@@ -75,6 +87,7 @@ def run_nodes(
 ) -> list[Action]:
     """Return the four nodes of one run, after the last of which ``then`` follows."""
     given, own = dict(context.launch_configurations), overrides(context, *RUN) | dict(parameters)
+    own |= arguments.limits(given) | {"await_calibration": True}
     if given["virtual"] == "true":
         own |= {"virtual_arm": "0", "start": True}
     if given["start"]:

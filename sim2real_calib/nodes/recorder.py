@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sim2real_calib.errors import CalibError, InputError
 from sim2real_calib.logs import topics
+from sim2real_calib.logs.bag import is_of_the_run
 from sim2real_calib.logs.bag_writer import BagWriter, McapStorage, Storage
 from sim2real_calib.logs.rosbag2_storage import Rosbag2Storage
 from sim2real_calib.logs.topics import Topic
@@ -15,20 +16,24 @@ from sim2real_calib.safety.run import Phase
 
 _TICK_S = 0.1
 # Silence is counted in ticks, not on the clock, so that a stall of this process is not silence.
-_DRAIN_TICKS = 5
+_DRAIN_TICKS = 35  # Fast DDS repeats a dropped message only after its next heartbeat, within 3 s.
 _INTERRUPTED_TICKS = 20
 _LOST_TICKS = 100
+# These bound the end even if messages that look like the run's keep coming.
+_LONGEST_DRAIN_TICKS = 100
+_LONGEST_PARKING_TICKS = 600
 
 
 class RecorderNode(RunNode):
-    """Stores the run's messages as they come, until the run is over and its topics are quiet."""
+    """Stores the run's messages as they come, and no others, until the last has arrived."""
 
     def __init__(self, resources: ExitStack) -> None:
         super().__init__("recorder", resources, (topics.RECORDING,))
         self._bag = BagWriter(self.out_folder() / "bag", self._storage())
         self._heard: set[Topic] = set()
-        self._quiet_ticks = 0
-        self._announced = self._interrupted = self._run_over = self._complete = False
+        self._phase = Phase.WAITING
+        self._quiet_ticks = self._ticks_since_end = self._ticks_since_interrupt = 0
+        self._announced = self._interrupted = self._complete = False
         resources.callback(self._close)
         for topic in topics.RECORDED:
             self.subscribe(topic, partial(self._store, topic))
@@ -50,23 +55,31 @@ class RecorderNode(RunNode):
         return McapStorage
 
     def _store(self, topic: Topic, data: bytes) -> None:
+        if not is_of_the_run(topic, data):
+            return
         self._bag.write(topic, data, self.get_clock().now().nanoseconds)
         self._heard.add(topic)
         self._quiet_ticks = 0
-        if topic == topics.RUN_STATUS:
+        if topic == topics.RUN_STATUS and not self._phase.final:
             status = topics.decode_document(data)
-            self._run_over = Phase(status["phase"]).final
-            self._complete = self._run_over and not status["cause"]
+            self._phase = Phase(status["phase"])
+            self._complete = self._phase.final and not status["cause"]
 
     def _tick(self) -> None:
         self._quiet_ticks += 1
         if not self._announced and self._heard >= {topics.DESCRIPTION, topics.DIAGNOSTICS}:
             self._announced = True
             self._announce("open")
-        if self._run_over:
-            self.finished |= self._quiet_ticks > _DRAIN_TICKS
+        if self._phase.final:
+            self._ticks_since_end += 1
+            drained = self._quiet_ticks > _DRAIN_TICKS
+            self.finished |= drained or self._ticks_since_end > _LONGEST_DRAIN_TICKS
         elif self._interrupted:
-            self.finished |= self._quiet_ticks > _INTERRUPTED_TICKS
+            self._ticks_since_interrupt += 1
+            parking = self._phase in (Phase.BRAKING, Phase.PARKING)
+            patience_ticks = _LONGEST_PARKING_TICKS if parking else _INTERRUPTED_TICKS
+            silent = self._quiet_ticks > _INTERRUPTED_TICKS
+            self.finished |= silent or self._ticks_since_interrupt > patience_ticks
         elif self._announced and self._quiet_ticks > _LOST_TICKS:
             raise CalibError("the bridge fell silent before the run was over")
 

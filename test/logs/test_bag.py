@@ -113,7 +113,7 @@ def test_a_stopped_run_names_its_cause_and_leaves_out_its_last_moments(tmp_path)
     assert recording.segments[-1].end_s == pytest.approx(5.5, abs=0.05)
 
 
-@pytest.mark.parametrize("joints", [JOINTS[::-1], ("wheel",)])
+@pytest.mark.parametrize("joints", [JOINTS, JOINTS[::-1], ("wheel",)])
 def test_another_nodes_joint_states_are_left_out(recorded, joints):
     bag, original = recorded
     found, _ = read_topics(bag)
@@ -122,6 +122,16 @@ def test_another_nodes_joint_states_are_left_out(recorded, joints):
     rival = JointSample(stamp_ns, np.ones(len(joints)), joints=joints)
     messages[topics.STATES].append(rival.encode())
     assert_same(to_recording("bag", messages), original)
+
+
+def test_another_nodes_diagnostics_are_left_out(recorded):
+    bag, original = recorded
+    found, _ = read_topics(bag)
+    messages = {topic: found[f"/{topic.name}"].messages for topic in topics.RECORDED}
+    for values in ({"force_n": 3}, {"voltage_v": 24}):
+        report = topics.encode_diagnostics(0, [topics.Diagnostic("gripper", values)])
+        messages[topics.DIAGNOSTICS] += 1000 * [report]
+    assert to_recording("bag", messages).supply_v == original.supply_v
 
 
 def test_an_existing_bag_is_never_overwritten(recorded):

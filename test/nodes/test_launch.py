@@ -28,6 +28,17 @@ IN_A_GROUP = """<launch><group>
   </include>
 </group></launch>"""
 
+TWO_ARMS = """<launch>
+  <arg name="use_rviz" default="false"/>
+  <include file="$(find-pkg-share sim2real_calib)/launch/calibrate.launch.py">
+    <arg name="namespace" value="{namespace}/left"/><arg name="virtual" value="true"/>
+    <arg name="start" value="false"/>
+  </include>
+  <include file="$(find-pkg-share sim2real_calib)/launch/calibrate.launch.py">
+    <arg name="namespace" value="{namespace}/right"/><arg name="payload" value="0.1"/>
+  </include>
+</launch>"""
+
 
 @pytest.fixture
 def ros2(graph):
@@ -41,10 +52,10 @@ def ros2(graph):
 
 @pytest.fixture
 def config(tmp_path):
-    """Return a function that writes a parameter file, in which a busy machine ends no run."""
+    """Return a function that writes a parameter file."""
 
     def write(nodes="/**", **parameters):
-        section = {"ros__parameters": {"command_timeout_s": 5, **parameters}}
+        section = {"ros__parameters": parameters}
         (path := tmp_path / "config.yaml").write_text(json.dumps({nodes: section}))
         return path
 
@@ -64,17 +75,19 @@ def press_ctrl_c(graph):
     os.killpg(graph.processes["ros2"].pid, signal.SIGINT)
 
 
-def test_one_launch_calibrates_an_arm(graph, launch, config, tmp_path):
-    launch("calibrate", virtual="true", plan="short", out=tmp_path / "my arm", config=config())
-    graph.until(graph.latched("run_status").copy)
+def test_one_launch_calibrates_an_arm_beside_other_diagnostics(graph, launch, tmp_path):
+    publisher = graph.node.create_publisher(DiagnosticArray, "diagnostics", 10)
+    graph.node.create_timer(0.5, lambda: publisher.publish(DiagnosticArray()))
+    launch("calibrate", virtual="true", plan="short", out=tmp_path / "my arm")
+    graph.until(lambda: graph.processes["ros2"].poll() is not None)
     assert graph.status("ros2") == 0
     assert read_bag(tmp_path / "my arm" / "bag").segments[-1].name == "return to rest"
     assert mujoco.MjModel.from_xml_path(str(tmp_path / "my arm" / "so101.xml")).nu == 6
 
 
-def test_ctrl_c_parks_the_arm_and_keeps_the_bag(graph, launch, config, tmp_path, capfd):
+def test_ctrl_c_parks_the_arm_and_keeps_the_bag(graph, launch, tmp_path, capfd):
     statuses = graph.latched("run_status")
-    launch("calibrate", virtual="true", out=tmp_path / "out", config=config())
+    launch("calibrate", virtual="true", out=tmp_path / "out")
     graph.until(lambda: any(json.loads(text)["phase"] == "moving" for text in statuses))
     press_ctrl_c(graph)
     assert graph.status("ros2") == 1
@@ -100,6 +113,46 @@ def test_a_misspelt_limit_starts_no_node(graph, launch, config, tmp_path, capfd)
     output = capfd.readouterr().out
     assert "Did you mean table_height_m?" in output
     assert "process started" not in output
+
+
+@pytest.mark.parametrize("name", ["calibrate", "recalibrate"])
+def test_limits_apply_and_are_shown(graph, launch, tmp_path, capfd, name):
+    folder = {"out" if name == "calibrate" else "history": tmp_path / "out"}
+    limits = {"keep_in_m": "[-0.5, 0.6, -0.6, 0.6, 1]", "table_height_m": -1, "payload_kg": 0.12}
+    launch(name, virtual="true", start="false", plan="short", **folder, **limits)
+    arm = json.loads(graph.until(graph.latched("arm_description").copy)[0])
+    assert [arm[key] for key in limits] == [[-0.5, 0.6, -0.6, 0.6, 1], -1, 0.12]
+    output = []
+    graph.until(lambda: output.append(capfd.readouterr().out) or "To begin" in "".join(output))
+    assert "payload 0.12 kg; keep-in box back -0.5" in "".join(output)
+    press_ctrl_c(graph)
+    assert graph.status("ros2") == 1
+
+
+@pytest.mark.parametrize("name", ["calibrate", "recalibrate", "monitor"])
+def test_an_unknown_argument_starts_no_node(graph, launch, tmp_path, capfd, name):
+    folder = {"out" if name == "calibrate" else "history": tmp_path / "out"}
+    launch(name, modell="mine.xml", **folder)
+    assert graph.status("ros2") == 1
+    output = capfd.readouterr().out
+    assert "Did you mean model?" in output
+    assert "process started" not in output
+    assert not (tmp_path / "out").exists()
+
+
+def test_two_included_launches_get_a_folder_each(graph, ros2, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    (path := tmp_path / "robot.launch.xml").write_text(TWO_ARMS.format(namespace=graph.namespace))
+    sides = [graph.latched(f"{side}/recording") for side in ("left", "right")]
+    ros2("launch", path, "use_rviz:=true")
+    graph.until(lambda: all(sides))
+    left, right = (json.loads(texts[0]) for texts in sides)
+    assert left["state"] == right["state"] == "open"
+    assert left["bag"] != right["bag"]
+    press_ctrl_c(graph)
+    assert graph.status("ros2") == 1
+    assert "Did you mean payload_kg?" in capfd.readouterr().out
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_a_failing_node_fails_the_launch(graph, launch, tmp_path, capfd):
