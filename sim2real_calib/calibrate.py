@@ -6,10 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from sim2real_calib.errors import InputError
 from sim2real_calib.export.folder import write_folder
+from sim2real_calib.export.mjcf import check_writable
 from sim2real_calib.export.publish import check_free
 from sim2real_calib.export.result import Result
 from sim2real_calib.fit.alignment import Alignment
@@ -30,7 +32,10 @@ from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.model.assumptions import Assumptions
 from sim2real_calib.model.base import BaseModel
+from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.model.drop_in import build_spec
+from sim2real_calib.model.parameters import Space
+from sim2real_calib.model.priors import FULL, drop_in_priors
 from sim2real_calib.model.surrogate import needs_compiling
 from sim2real_calib.paths import PathLike, optional_path, path_list
 
@@ -101,7 +106,17 @@ def check_inputs(
         InputError: A file cannot be used, or the files do not go together.
     """
     check_free(Path(out))
-    return Inputs.load(Path(out), *map(optional_path, (model, prior, alignment, assume)))
+    inputs = Inputs.load(Path(out), *map(optional_path, (model, prior, alignment, assume)))
+    if model:
+        _check_publishable(inputs.base)
+    return inputs
+
+
+def _check_publishable(base: BaseModel) -> None:
+    """Write the drop-in with usual values, which shows whatever would fail after the fit."""
+    usual = Space(drop_in_priors(Space(FULL).medians)).medians
+    drop_in = Calibration(np.ones(base.model.njnt), usual)
+    check_writable(build_spec(base, drop_in, base.model.jnt_range), base.path)
 
 
 def with_residual(result: Result) -> Result:

@@ -51,7 +51,7 @@ def plotted(values: Floats, digits: int) -> list[float | None]:
 def short_name(log: str) -> str:
     """Return a log's file name, with its folder if it is one of the many called "bag"."""
     path = Path(log)
-    return str(Path(*path.parts[-2:])) if path.name == "bag" else path.name
+    return f"{path.parent.name}/bag".lstrip("/") if path.name == "bag" else path.name or log
 
 
 def significant(value: float) -> float:

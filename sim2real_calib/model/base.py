@@ -51,7 +51,7 @@ class BaseModel:
 
 
 def load_mjcf(path: Path) -> tuple[mujoco.MjSpec, mujoco.MjModel]:
-    """Parse and compile any model that can be copied to a calibration folder."""
+    """Parse and compile any model."""
     if not path.is_file():
         raise InputError(f"cannot read the model {path}: there is no such file")
     try:
@@ -60,12 +60,6 @@ def load_mjcf(path: Path) -> tuple[mujoco.MjSpec, mujoco.MjModel]:
     except ValueError as error:
         cause = " ".join(str(error).split())
         raise InputError(f"MuJoCo cannot load the model {path}: {cause}") from error
-    folder = Path(spec.modelfiledir) / spec.meshdir
-    if not all((folder / mesh.file).exists() for mesh in spec.meshes if mesh.file):
-        raise InputError(
-            f"the model {path} attaches one whose meshes are in another folder, so a copy "
-            "could not find them. Give the attached model's own file."
-        )
     return spec, model
 
 

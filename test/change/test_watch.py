@@ -3,6 +3,7 @@ import pytest
 
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.virtual.stepped import play
+from sim2real_calib.calibrate import check_inputs
 from sim2real_calib.change.findings import Check, Finding
 from sim2real_calib.change.watch import Watch
 from sim2real_calib.history import History
@@ -43,3 +44,6 @@ def test_a_lasting_change_is_refitted_from_ordinary_motion(calibrated, hidden_ar
     old, new = map(Calibration.load, (before, history.current))
     assert new.values["payload"] == pytest.approx(0.12, abs=0.015)
     assert new.offsets_rad == pytest.approx(old.offsets_rad, abs=0.03)
+
+    continued = check_inputs(tmp_path / "next", prior=history.current)
+    assert continued.assumptions["", "payload"][0] == pytest.approx(0.12, abs=0.03)

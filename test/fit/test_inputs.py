@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from sim2real_calib.arm.so101 import MJCF_PATH
-from sim2real_calib.calibrate import check_inputs
+from sim2real_calib.calibrate import calibrate, check_inputs
 from sim2real_calib.errors import InputError
 
 
@@ -53,3 +53,24 @@ def test_priors_that_were_stored_by_name_alone_are_taken_from_the_result(calibra
     broken = altered(calibrated, tmp_path / "broken", assumed=["colour"], assumptions=None)
     with pytest.raises(InputError, match="does not say what was assumed"):
         check_inputs(tmp_path / "out", prior=broken)
+
+
+def test_files_that_do_not_go_together_are_refused(calibrated, tmp_path):
+    with pytest.raises(InputError, match="already calibrated"):
+        check_inputs(tmp_path, model=calibrated / "so101.xml")
+    with pytest.raises(InputError, match="no logs"):
+        calibrate([], tmp_path)
+    (tmp_path / "alignment.json").write_text("{}")
+    with pytest.raises(InputError, match="in the way"):
+        check_inputs(tmp_path)
+    with pytest.raises(InputError, match="not an alignment"):
+        check_inputs(tmp_path, alignment=tmp_path / "alignment.json")
+
+
+def test_a_model_that_cannot_be_copied_is_refused_before_the_fit(tmp_path, monkeypatch):
+    def fail(*_):
+        raise ValueError("no such mesh")
+
+    monkeypatch.setattr("sim2real_calib.export.mjcf.write_mjcf", fail)
+    with pytest.raises(InputError, match=r"cannot write a copy of the model .*no such mesh"):
+        check_inputs(tmp_path, model=MJCF_PATH)
