@@ -1,7 +1,6 @@
 """From logs of any rig to a MuJoCo model with the fields that you choose fitted."""
 
-from collections.abc import Mapping, Sequence
-from os import PathLike
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
@@ -14,6 +13,7 @@ from sim2real_calib.fit.optimise import Progress
 from sim2real_calib.logs.digest import digest
 from sim2real_calib.logs.options import INFER, ReadOptions
 from sim2real_calib.model.base import load_mjcf
+from sim2real_calib.paths import PathLike, path_list
 from sim2real_calib.rig.fit import RigFit, fit_rig
 from sim2real_calib.rig.model import Rig
 from sim2real_calib.rig.objective import Objective
@@ -23,18 +23,16 @@ from sim2real_calib.rig.unknowns import Unknown, read_unknowns
 
 __all__ = ["Objective", "RigFit", "Unknown", "identify"]
 
-type AnyPath = str | PathLike[str]
-
 _HUBER = Objective()
 
 
 def identify(
-    logs: Sequence[AnyPath],
-    out: AnyPath,
+    logs: PathLike | Iterable[PathLike],
+    out: PathLike,
     *,
-    parameters: AnyPath | Mapping[str, Unknown],
-    model: AnyPath | None = None,
-    validate: Sequence[AnyPath] = (),
+    parameters: PathLike | Mapping[str, Unknown],
+    model: PathLike | None = None,
+    validate: PathLike | Iterable[PathLike] = (),
     objective: Objective = _HUBER,
     residual: bool = False,
     cost_curves: bool = False,
@@ -68,8 +66,9 @@ def identify(
     """
     model, out = Path(model or MJCF_PATH), Path(out)
     check_free(out, mjcf_name(model))
-    if not logs or any(isinstance(paths, str | PathLike) for paths in (logs, validate)):
-        raise InputError("logs must be a list of one or more paths, and validate a list too")
+    logs, validate = path_list(logs), path_list(validate)
+    if not logs:
+        raise InputError("logs must hold one or more paths")
     if seed < 0:
         raise InputError("the seed must not be negative")
     if not objective.aligned and (validate or residual):
@@ -80,8 +79,7 @@ def identify(
     rig = Rig(*load_mjcf(model)).bound(unknowns)
     progress("Reading the logs")
     fitted, others = (
-        [read_recording(Path(path), rig.model, options) for path in paths]
-        for paths in (logs, validate)
+        [read_recording(path, rig.model, options) for path in paths] for paths in (logs, validate)
     )
     digests = {digest(log) for log in fitted}
     if seen := [log.name for log in others if digest(log) in digests]:

@@ -38,8 +38,8 @@ def of_misfit(misfit: float, suspicion: Suspicion | None, diverges: bool) -> Fin
         return Finding(
             "diverges",
             "The rig magnifies the least error, so even a right model drifts from a whole run, "
-            "and these values cannot be trusted. Log every joint's position, often enough that "
-            "it can be fitted in windows of 0.5 s, or record shorter runs.",
+            "and these values cannot be trusted. Record shorter runs. If the rig moves smoothly, "
+            "a log of every joint's position lets it be fitted in short windows.",
         )
     text = (
         f"A mechanism is missing from the model: an error of {misfit:.1f} times the noise is left "

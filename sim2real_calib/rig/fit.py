@@ -137,10 +137,11 @@ def fit_rig(
     progress("Estimating the uncertainty")
     misfit = study.misfit(solution.stretches, solution.estimate) if objective.aligned else 0
     wrong = misfit > MISSING
-    if diverges := wrong and not solution.windowed and is_chaotic(study, solution):
+    chaotic = objective.aligned and not solution.windowed and is_chaotic(study, solution)
+    if wrong and chaotic:
         posterior = no_posterior(study, solution)
     else:
-        posterior = posterior_of(study, solution, wrong)
+        posterior = posterior_of(study, solution, wrong or chaotic)
     parameters = dict(describe(study, solution, posterior, suspicion))
     live = [binding for binding in rig.bindings if not parameters[binding.parameter.name].inert]
     published = replace(rig, bindings=live).at(solution.estimate.values)
@@ -151,7 +152,7 @@ def fit_rig(
             each for run in others for each in trace_unseen(settled, run, solution.windowed)
         ]
     findings = [
-        *([diagnosis.of_misfit(misfit, suspicion, diverges)] if wrong else ()),
+        *([diagnosis.of_misfit(misfit, suspicion, chaotic)] if wrong else ()),
         *gaps,
         *diagnosis.of_simulation(published, solution.settled),
         *diagnosis.of_experiment(study, parameters),

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from os import PathLike
 from pathlib import Path
 from typing import Self
 
@@ -15,6 +14,7 @@ from sim2real_calib.logs.recording import Recording
 from sim2real_calib.model.base import load_mjcf
 from sim2real_calib.model.calibration import MANIFEST_NAME, read_manifest
 from sim2real_calib.model.residual import Residual
+from sim2real_calib.paths import PathLike
 from sim2real_calib.rig.model import Rig
 from sim2real_calib.rig.signals import outputs_of, read_recording, runs_of, signals
 from sim2real_calib.rig.simulator import LOST, Simulator, check_steps, quietly
@@ -30,7 +30,7 @@ class StoredRig:
     residual: Residual | None
 
     @classmethod
-    def load(cls, folder: str | PathLike[str]) -> Self:
+    def load(cls, folder: PathLike) -> Self:
         folder = Path(folder)
         manifest = read_manifest(folder)
         try:
@@ -42,7 +42,7 @@ class StoredRig:
             raise InputError(f"{path} is not a whole fit with --parameters: {error}") from error
         return cls(rig, noise, Residual.load(folder))
 
-    def read(self, log: str | PathLike[str], options: ReadOptions = INFER) -> Recording:
+    def read(self, log: PathLike, options: ReadOptions = INFER) -> Recording:
         return read_recording(Path(log), self.rig.model, options)
 
     def predict(self, recording: Recording) -> tuple[Floats, dict[str, Floats]]:

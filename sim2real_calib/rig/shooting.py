@@ -125,8 +125,8 @@ def by_windows(study: Study, whole: Solution, progress: Progress) -> Solution:
     if (fitted := in_windows(study, Estimate.guess(study.space([])))) is None:
         return whole
     start = Solution(whole.stretches, carried(study, whole.stretches, fitted.estimate))
-    misfits = [study.misfit(each.stretches, each.estimate) for each in (fitted, whole)]
-    if misfits[0] <= max(misfits[1], MISSING) and is_chaotic(study, start):
+    # Bounces magnify errors too, but windows that start amid them fit worse than a whole run.
+    if study.misfit(fitted.stretches, fitted.estimate) < MISSING and is_chaotic(study, start):
         return fitted
     whole = better(study, whole, descend(study, start.stretches, start.estimate))
     diverged = _error_share(study, whole) > max(_DIVERGED_SHARE, 10 * _error_share(study, fitted))

@@ -1,5 +1,6 @@
 """Finds a rig's parameters. Each remedy is tried only while more than noise is left."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,12 +9,14 @@ from sim2real_calib.arrays import rms
 from sim2real_calib.fit.optimise import Estimate, Progress
 from sim2real_calib.rig.descend import (
     Solution,
+    carried,
     descend,
     polish,
 )
 from sim2real_calib.rig.noise import MISSING
 from sim2real_calib.rig.search import search
 from sim2real_calib.rig.shooting import by_windows, in_windows, with_free_starts
+from sim2real_calib.rig.stretch import Stretch
 from sim2real_calib.rig.study import Study
 from sim2real_calib.rig.suspects import Suspicion, suspect
 
@@ -34,6 +37,8 @@ def solve(study: Study, seed: int, progress: Progress) -> tuple[Solution, Suspic
     suspicion, local = None if study.rig.jagged else find_suspect(study, best, progress), best
     if not (suspicion and suspicion.explains):
         best = _remedied(study, best, modelled, seed, progress)
+        if modelled and best is not local and not study.rig.jagged:
+            best = _without_needless_starts(study, best, resting, seed, progress)
         if best is not local or study.rig.jagged:
             suspicion = find_suspect(study, best, progress)
     return polish(study, best) if _rescale(study, best) else best, suspicion
@@ -87,6 +92,17 @@ def _remedied(
     if modelled and (freed := with_free_starts(study, best, progress)) is not best:
         best = search(study, freed, seed, progress)
     return by_windows(study, best, progress)
+
+
+def _without_needless_starts(
+    study: Study, best: Solution, resting: Sequence[Stretch], seed: int, progress: Progress
+) -> Solution:
+    """Starts that were set free in a wrong minimum may only blur the right one."""
+    if best.windowed or best.stretches is resting or study.misfit(best.stretches, best.estimate):
+        return best
+    again = descend(study, resting, carried(study, resting, best.estimate))
+    again = search(study, again, seed, progress)
+    return best if study.misfit(resting, again.estimate) else again
 
 
 def find_suspect(study: Study, best: Solution, progress: Progress) -> Suspicion | None:

@@ -49,11 +49,11 @@ class Fitted:
     fields: tuple[str, ...]
 
 
-def posterior_of(study: Study, solution: Solution, wrong: bool) -> Posterior:
+def posterior_of(study: Study, solution: Solution, doubted: bool) -> Posterior:
     """Return the parameters' posterior, whatever the runs' starts were.
 
-    Where the model is ``wrong`` or the residuals are not readings, no error is trusted to average
-    out: the parameters may have absorbed as much of it as is left.
+    Where the fit is ``doubted``, as wrong or chaotic, or the residuals are not readings, no error
+    is trusted to average out: the parameters may have absorbed as much of it as is left.
     """
     problem, estimate = study.problem(solution.stretches), solution.estimate
     motion = max((stretch.motion for stretch in solution.stretches), key=lambda m: m.duration_s)
@@ -61,7 +61,7 @@ def posterior_of(study: Study, solution: Solution, wrong: bool) -> Posterior:
     by_reading = study.objective.aligned and not study.objective.features
     whole = Posterior.about(estimate, problem, block_rows if by_reading else 1)
     covariance, size = whole.covariance, len(study.rig.bindings)
-    if wrong or not by_reading:
+    if doubted or not by_reading:
         variances, axes = np.linalg.eigh(covariance + _absorbed(problem, estimate))
         covariance = (axes * variances.clip(1e-14, 1)) @ axes.T
     own = covariance[:size, :size]

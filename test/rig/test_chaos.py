@@ -63,3 +63,14 @@ def test_the_readings_that_are_scored_do_not_place_their_window(fit, record):
     after = fit(GUESS, log, parameters=UNKNOWNS, validate=[other]).held_out[0]
     assert (before.outputs == after.outputs).all()
     assert before.start_s > 0.2
+
+
+def test_a_bouncing_ball_stays_one_run(fit, record):
+    xml = """<mujoco><option timestep="0.002" gravity="0 0 {}"/>
+      <default><geom solref="0.015 0.25"/></default><worldbody><geom type="plane" size="1 1 1"/>
+      <body pos="0 0 0.5"><joint name="height" type="slide"/><geom size="0.03"/></body>
+    </worldbody></mujoco>"""
+    log = record(xml.format(-9.81), 2, period_s=0.002, noise=5e-4)
+    result = fit(xml.format(-9.5), log, parameters={"g": Unknown("option/gravity/2", -11, -9)})
+    assert not result.findings
+    assert result.parameters["g"].value == pytest.approx(-9.81, rel=0.005)

@@ -141,7 +141,7 @@ def test_any_path_like_serves_and_no_folder_is_published(tmp_path, record, kind)
         kind(out := tmp_path / "out"),
         model=kind(MODEL),
         parameters=kind(tmp_path / "p.yaml"),
-        validate=[kind(other)],
+        validate=kind(other),
         objective=Objective(weights={str(log): 2}),
     )
     stored = StoredRig.load(kind(out))
@@ -158,8 +158,7 @@ def test_any_path_like_serves_and_no_folder_is_published(tmp_path, record, kind)
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"logs": Path("good.csv")}, "must be a list"),
-        ({"validate": "short.csv"}, "a list too"),
+        ({"logs": []}, "one or more paths"),
         ({"seed": -1}, "must not be negative"),
         ({"validate": ["copy.csv"]}, "copy.csv is fitted too"),
         ({"validate": ["short.csv"]}, "fewer than 10 readings"),
