@@ -111,11 +111,8 @@ class RunNode(Node):
 
     def _deliver_last_messages(self) -> None:
         deadline_s = time.monotonic() + _DELIVERY_S
-        for topic, publisher in self.outputs.items():
-            if topic.latched:
-                publisher.wait_for_all_acked(
-                    Duration(seconds=max(deadline_s - time.monotonic(), 0))
-                )
+        for publisher in self.outputs.values():
+            publisher.wait_for_all_acked(Duration(seconds=max(deadline_s - time.monotonic(), 0)))
 
 
 def run_node(

@@ -1,6 +1,8 @@
 import itertools
 import json
 import os
+import subprocess
+import sys
 import time
 
 import pytest
@@ -35,6 +37,12 @@ class Graph:
         usual = {"virtual_arm": "0", "plan": "short"}
         for name in names:
             self.processes[name] = start_node(name, self.namespace, usual | parameters)
+
+    def start_group(self, **parameters):
+        """Start all four nodes as the demo does. The process ends only after the last of them."""
+        call = f"run_group({self.namespace!r}, {parameters!r})"
+        script = f"from sim2real_calib.nodes.group import run_group; raise SystemExit({call})"
+        self.processes["group"] = subprocess.Popen([sys.executable, "-c", script])
 
     def until(self, condition):
         deadline_s = time.monotonic() + PATIENCE_S
