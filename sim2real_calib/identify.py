@@ -7,6 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from sim2real_calib.arm.so101 import MJCF_PATH
 from sim2real_calib.errors import InputError
+from sim2real_calib.export.mjcf import check_writable
 from sim2real_calib.export.publish import check_free
 from sim2real_calib.export.rig import RigResult, mjcf_name, write_rig_folder
 from sim2real_calib.fit.optimise import Progress
@@ -77,6 +78,7 @@ def identify(
         )
     unknowns = parameters if isinstance(parameters, Mapping) else read_unknowns(Path(parameters))
     rig = Rig(*load_mjcf(model)).bound(unknowns)
+    check_writable(rig.spec, model)
     progress("Reading the logs")
     fitted, others = (
         [read_recording(path, rig.model, options) for path in paths] for paths in (logs, validate)

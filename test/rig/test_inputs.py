@@ -301,3 +301,30 @@ def test_a_model_that_always_blows_up_is_refused(fit, record):
     log = record(HEAVY, 1)
     with pytest.raises(InputError, match="blows up wherever"):
         fit(STOCK.replace("<joint", '<joint stiffness="1e9"'), log, parameters=MASS)
+
+
+@pytest.mark.parametrize("meshdir", ["", "meshes", "../parts"])
+def test_a_model_with_meshes_in_any_folder_is_published(tmp_path, record, meshdir):
+    (model := tmp_path / "rig/rig.xml").parent.mkdir()
+    (folder := model.parent / meshdir).mkdir(exist_ok=True)
+    (folder / "tip.obj").write_text(
+        "v 0 0 0\nv 0.01 0 0\nv 0 0.01 0\nv 0 0 0.01\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n"
+    )
+    assets = f'<compiler meshdir="{meshdir}"/><asset><mesh file="tip.obj"/></asset><option'
+    geom = '<geom type="mesh" mesh="tip" mass="0"/><site'
+    model.write_text(STOCK.replace("<option", assets).replace("<site", geom))
+    log = saved(tmp_path / "log.csv", record(HEAVY, 1))
+    identify([log], tmp_path / "out", model=model, parameters=MASS)
+    (folder / "tip.obj").unlink()
+    assert StoredRig.load((tmp_path / "out").rename(tmp_path / "moved")).rig.model.nmesh == 1
+
+
+def test_a_model_that_cannot_be_copied_is_refused_before_the_fit(fit, record, monkeypatch):
+    def refuse(*_):
+        raise ValueError("no such mesh")
+
+    monkeypatch.setattr("sim2real_calib.export.mjcf.write_mjcf", refuse)
+    stages = []
+    with pytest.raises(InputError, match="cannot write a copy"):
+        fit(STOCK, record(HEAVY, 1), parameters=MASS, progress=stages.append)
+    assert "Fitting" not in stages
