@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from sim2real_calib.arrays import Floats
+from sim2real_calib.errors import InputError
 from sim2real_calib.fit import profile
 from sim2real_calib.fit.bench import Bench
 from sim2real_calib.fit.gravity import PITCHING
 from sim2real_calib.fit.optimise import Estimate, Progress, refine
 from sim2real_calib.fit.search import search
-from sim2real_calib.fit.windows import Window, most_informative
+from sim2real_calib.fit.windows import Exclusion, Window, most_informative
 from sim2real_calib.model.parameters import Parameter, Space, Values
 from sim2real_calib.model.priors import NO_PROFILE_RAD_S2, faithful
 
@@ -65,8 +66,18 @@ def fit_full(
         estimate = _recentred(estimate, "acceleration", np.array([limit_rad_s2]))
         estimate = _try_weaker(bench, sample, estimate)
         bench.exclusions = bench.contacts(windows, estimate.values)
+        _check_some_is_left(fitted, bench.exclusions)
         estimate = refine(bench.problem(fitted), estimate, iterations)
     return estimate
+
+
+def _check_some_is_left(fitted: Sequence[Window], exclusions: Sequence[Exclusion]) -> None:
+    if all(np.isnan(window.counted(exclusions)).all() for window in fitted):
+        joints = ", ".join(sorted({each.joint for each in exclusions if each.joint}))
+        raise InputError(
+            f"nothing can be fitted: all the motion looks like contact, at {joints}. Was the arm "
+            "blocked, or does a servo's reading stand still?"
+        )
 
 
 def _recentred(estimate: Estimate, name: str, value: Floats) -> Estimate:

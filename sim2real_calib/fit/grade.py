@@ -10,7 +10,7 @@ from sim2real_calib.arrays import Bools, Floats
 from sim2real_calib.errors import InputError
 from sim2real_calib.fit.information import Forecast, Rehearsal, space_about
 from sim2real_calib.fit.settings import latest_described
-from sim2real_calib.fit.windows import LEAD_IN_S, Window, most_informative
+from sim2real_calib.fit.windows import LEAD_IN_S, Window, most_informative, plan_spans
 from sim2real_calib.logs.motion import Motion, arm_motion, split_episodes
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.model.parameters import Space, Values
@@ -138,10 +138,10 @@ def grade_recordings(recordings: Sequence[Recording]) -> Grade:
     motions = []
     for recording in recordings:
         motion = arm_motion(recording)
-        if fitted := [each for each in recording.segments if each.role in ("fit", "repeat")]:
-            motion = motion.between(fitted[0].start_s - LEAD_IN_S, fitted[-1].end_s)
-        if len(motion.time_s) and (fitted or not recording.segments):
-            motions += split_episodes(recording, motion)
+        for (start_s, end_s), held_out in plan_spans(recording):
+            part = motion.between(start_s - LEAD_IN_S, end_s)
+            if len(part.time_s) and not held_out:
+                motions += split_episodes(recording, part)
     described = latest_described(recordings)
     return grade(
         motions, Space(full_priors(described.registers, described.supply_v).values()).medians

@@ -101,7 +101,9 @@ def dropped_samples(recordings: Sequence[Recording], motions: Sequence[Motion]) 
         for log, (recording, motion) in enumerate(zip(recordings, motions, strict=True))
         for part in split_episodes(recording, motion)
         for start_s, end_s in gaps(part)
-        if any(first_s < start_s and end_s < last_s for (first_s, last_s), _ in _spans(recording))
+        if any(
+            first_s < start_s and end_s < last_s for (first_s, last_s), _ in plan_spans(recording)
+        )
     ]
 
 
@@ -171,7 +173,7 @@ def _visits_s(window: Window, step_s: float = 0.1) -> Floats:
     return np.ravel(step_s * (np.hstack([at_speed, at_angle])[..., None] == bins).sum(axis=0))
 
 
-def _spans(recording: Recording) -> list[tuple[Span, bool]]:
+def plan_spans(recording: Recording) -> list[tuple[Span, bool]]:
     """Return the plan's runs of segments that are fitted or held out, or else the whole log."""
     if not recording.segments:
         return [((-math.inf, math.inf), False)]
@@ -189,7 +191,7 @@ def _unbroken_spans(recording: Recording, motion: Motion) -> Iterator[tuple[Span
     """Cut the spans at gaps, after each of which a replay needs its lead-in."""
     edges_s = np.concatenate([motion.time_s[:1], *gaps(motion), motion.time_s[-1:]])
     firsts_s, lasts_s = edges_s[::2] + LEAD_IN_S, edges_s[1::2] + 1e-6
-    for (start_s, end_s), held_out in _spans(recording):
+    for (start_s, end_s), held_out in plan_spans(recording):
         for run in np.flatnonzero((firsts_s < end_s) & (start_s < lasts_s)):
             yield (max(start_s, firsts_s[run]), min(end_s, lasts_s[run])), held_out
 

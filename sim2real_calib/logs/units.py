@@ -148,9 +148,10 @@ def _share_scale(
     if units == "ticks" or (step and step.matches(_TICK[units])):
         return None
     if step:
-        return min(
+        scale = min(
             _GRIPPER_SCALES, key=lambda s: abs(math.log(s / step.size / _USUAL_SPANS["gripper"]))
         )
+        return scale if values.min() >= -0.1 * scale else None
     alike = usual is not None and (usual > MAX_ANGLE_RAD) == (units == "degrees")
     return (
         usual if usual and alike and -0.1 * usual <= values.min() <= values.max() <= usual else None
