@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from sim2real_calib.paths import optional_path
+
 type Units = Literal["radians", "degrees", "normalised", "ticks"]
 
 
@@ -28,6 +30,11 @@ class ReadOptions:
     arm: str | None = None
     episodes: str | None = None
     fps: float | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "lerobot_calibration", optional_path(self.lerobot_calibration))
+        if isinstance(self.command_topics, str):
+            object.__setattr__(self, "command_topics", (self.command_topics,))
 
 
 INFER = ReadOptions()

@@ -14,6 +14,8 @@ from sim2real_calib.errors import InputError
 from sim2real_calib.fit.grade import grade_recordings
 from sim2real_calib.fit.screen import screen
 from sim2real_calib.fit.stored import StoredFit
+from sim2real_calib.fit.windows import LEAD_IN_S, Exclusion
+from sim2real_calib.logs.options import ReadOptions
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import Channel, Recording, Segment
 from sim2real_calib.model.base import BaseModel
@@ -76,17 +78,31 @@ def test_a_joint_that_cannot_be_fitted_is_named_and_left_out(changes, note):
     assert np.isnan(motion.readings).all(axis=0).tolist() == [each == joint for each in JOINTS]
 
 
+def test_a_log_that_is_all_contact_is_refused_with_its_joint(monkeypatch):
+    held = [Exclusion(0, 0, 10, "stall", "elbow_flex")]
+    monkeypatch.setattr("sim2real_calib.fit.bench.Bench.contacts", lambda *_: held)
+    with pytest.raises(InputError, match="all the motion looks like contact, at elbow_flex"):
+        fit_recordings([waves()], base=BaseModel.load())
+
+
 def test_a_pause_between_segments_is_not_graded_as_motion():
     segments = (Segment("before", 1, 6, "fit"), Segment("after", 16, 21, "fit"))
     grade = grade_recordings([replace(waves(22), segments=segments)])
-    assert grade.duration_s == pytest.approx(10, abs=0.3)
+    assert grade.duration_s == pytest.approx(2 * (5 + LEAD_IN_S), abs=0.3)
 
 
 def test_a_gripper_that_reads_well_below_zero_is_no_share_of_its_range(virtual_motion, save_log):
     readings = virtual_motion.readings.copy()
     readings[:, -1] = 0.5 * (readings[:, -1] - readings[:, -1].min()) - 0.4
     log = read_log(save_log(replace(virtual_motion, readings=readings)))
-    assert log.channels["gripper_pos"].values == pytest.approx(readings[:, -1], abs=1e-4)
+    # As any angle is, it is rescaled so that a step is one tick.
+    assert log.channels["gripper_pos"].values == pytest.approx(2 * readings[:, -1], abs=1e-3)
+
+
+def test_read_options_take_strings(virtual_motion, save_log):
+    assert ReadOptions(command_topics="/goal").command_topics == ("/goal",)
+    with pytest.raises(InputError, match=r"none\.json"):
+        read_log(save_log(virtual_motion), ReadOptions(lerobot_calibration="none.json"))
 
 
 @pytest.mark.parametrize(
