@@ -3,11 +3,12 @@ import pytest
 
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.virtual.stepped import play
-from sim2real_calib.calibrate import check_inputs
+from sim2real_calib.calibrate import calibrate
 from sim2real_calib.change.findings import Check, Finding
 from sim2real_calib.change.watch import Watch
 from sim2real_calib.history import History
 from sim2real_calib.logs.joint_messages import JointMessage
+from sim2real_calib.logs.motion import Motion
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.recalibrate import check_motion, refit
@@ -24,7 +25,9 @@ def test_only_the_same_change_three_times_is_drift():
     assert watch.status == "The arm has changed. payload"
 
 
-def test_a_lasting_change_is_refitted_from_ordinary_motion(calibrated, hidden_arm, tmp_path):
+def test_a_lasting_change_is_refitted_from_ordinary_motion(
+    calibrated, hidden_arm, save_log, tmp_path
+):
     history, watch = History(tmp_path), Watch(10)
     history.offer(calibrated, [])
     before = history.current
@@ -45,5 +48,8 @@ def test_a_lasting_change_is_refitted_from_ordinary_motion(calibrated, hidden_ar
     assert new.values["payload"] == pytest.approx(0.12, abs=0.015)
     assert new.offsets_rad == pytest.approx(old.offsets_rad, abs=0.03)
 
-    continued = check_inputs(tmp_path / "next", prior=history.current)
-    assert continued.assumptions["", "payload"][0] == pytest.approx(0.12, abs=0.03)
+    later = play(hidden_arm.changed(payload_kg=0.12), 0.9 * commands_rad[:700], 50)
+    time_s, sent_rad, read_rad = vars(later).values()
+    log = save_log(Motion(time_s, sent_rad, time_s, read_rad))
+    calibrate([log], tmp_path / "next", prior=history.current)
+    assert Calibration.load(tmp_path / "next").values["payload"] == pytest.approx(0.12, abs=0.015)

@@ -55,7 +55,7 @@ def no_gripper(table, _):
 DAMAGES = (missed_readings, stuck_joint, silent_joint, no_gripper, jitter, repeated_stamps, gaps)
 
 
-def fit(motion, folder, damages, rng):
+def fit(motion, folder, damages, rng, *options):
     """Fit 20 s of the motion after these damages, and return the exit status."""
     start_s = motion.time_s[0] + rng.uniform(0, motion.duration_s - 20)
     part = motion.between(start_s, start_s + 20)
@@ -65,7 +65,7 @@ def fit(motion, folder, damages, rng):
     kept = ~np.isnan(table).all(axis=0)
     header = ",".join(np.array(COLUMNS)[kept])
     np.savetxt(folder / "log.csv", table[:, kept], "%.6f", ",", header=header, comments="")
-    return main(["fit", str(folder / "log.csv"), "--out", str(folder / "out")])
+    return main(["fit", str(folder / "log.csv"), "--out", str(folder / "out"), *options])
 
 
 def test_gaps_give_a_fit_with_a_note(virtual_motion, tmp_path, capsys):
@@ -78,7 +78,9 @@ def test_gaps_give_a_fit_with_a_note(virtual_motion, tmp_path, capsys):
 def test_a_damaged_log_gives_a_whole_calibration(virtual_motion, tmp_path, seed):
     rng = np.random.default_rng(seed)
     damages = [damage for damage in DAMAGES if seed == 0 or rng.random() < 0.5]
-    assert fit(virtual_motion, tmp_path, damages, rng) == 0
+    assert fit(virtual_motion, tmp_path, damages, rng, "--residual") == 0
     errors_deg = read_manifest(tmp_path / "out")["held_out"]["error_deg"]
     assert errors_deg["full"]["arm"] < errors_deg["stock"]["arm"]
+    kept = [each["kept"] for each in read_manifest(tmp_path / "out")["residual"].values()]
+    assert (tmp_path / "out/residual.npz").exists() == any(kept)
     assert StoredFit.load(tmp_path / "out").recordings

@@ -1,11 +1,17 @@
 import json
 import shutil
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
+from sim2real_calib.arm.calibration import ArmCalibration
 from sim2real_calib.arm.so101 import MJCF_PATH
 from sim2real_calib.calibrate import calibrate, check_inputs
 from sim2real_calib.errors import InputError
+from sim2real_calib.fit.alignment import POSES_RAD, Alignment
+from sim2real_calib.fit.knowledge import check_alignment
+from sim2real_calib.logs.recording import Recording
 
 
 def altered(folder, copy, **entries):
@@ -74,3 +80,21 @@ def test_a_model_that_cannot_be_copied_is_refused_before_the_fit(tmp_path, monke
     monkeypatch.setattr("sim2real_calib.export.mjcf.write_mjcf", fail)
     with pytest.raises(InputError, match=r"cannot write a copy of the model .*no such mesh"):
         check_inputs(tmp_path, model=MJCF_PATH)
+
+
+def test_a_priors_poses_are_kept_and_must_be_in_the_frame_of_each_log(
+    calibrated, hidden_arm, tmp_path
+):
+    prior = altered(calibrated, tmp_path / "prior")
+    readings_rad = np.nan_to_num(POSES_RAD, nan=1.2)
+    poses = Alignment.from_readings(readings_rad, hidden_arm.calibration())
+    (prior / "alignment.json").write_text(poses.to_json())
+    assert check_inputs(tmp_path / "out", prior=prior).alignment.calibration == poses.calibration
+    with pytest.raises(InputError, match="needs --lerobot-calibration too"):
+        check_alignment(poses, [Recording("log", {}, units="encoder ticks, as given")])
+
+    pan, *others = poses.calibration.joints
+    moved = ArmCalibration((replace(pan, homing_offset=pan.homing_offset + 9), *others))
+    (prior / "alignment.json").write_text(replace(poses, calibration=moved).to_json())
+    with pytest.raises(InputError, match="another LeRobot calibration of shoulder_pan"):
+        check_inputs(tmp_path / "out", prior=prior)
