@@ -15,11 +15,11 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.data import arm_rms, real_logs
 from sim2real_calib.arm.so101 import JOINTS
-from sim2real_calib.fit.bench import Bench
-from sim2real_calib.fit.full import fit_full
-from sim2real_calib.fit.windows import Window, cut
-from sim2real_calib.logs.motion import arm_motion
+from sim2real_calib.fit.full_model import first_sample, fit_full
+from sim2real_calib.fit.problem import ArmProblem
 from sim2real_calib.logs.read import read_log
+from sim2real_calib.logs.recording import arm_motion
+from sim2real_calib.logs.windows import Window, cut
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.priors import NO_PROFILE_RAD_S2, full_priors
 
@@ -66,19 +66,22 @@ def _errors_deg(
     """Return the errors by column, mechanism and seed. A column scores the logs that it lists."""
     base, signs = BaseModel.load(), np.ones(len(JOINTS))
     # One fit of everything settles the contacts and each log's profile for all rows.
-    survey = Bench(base, pool, signs)
-    fit_full(survey, full_priors({}, None), [replace(w, held_out=False) for w in windows], 0)
+    unsettled, everything = (
+        ArmProblem(base, pool, signs),
+        [replace(w, held_out=False) for w in windows],
+    )
+    survey, _ = fit_full(unsettled, full_priors({}, None), everything, first_sample(everything), 0)
     errors = {column: {name: list[float]() for name in _WITHOUT} for column in columns}
     for (name, fixed), seed in product(_WITHOUT.items(), _SEEDS):
         priors = full_priors({}, None)
         priors |= {key: priors[key].fixed(value) for key, value in fixed.items()}
         fitted = [window for window in windows if not window.held_out]
-        values = fit_full(Bench(base, pool, signs), priors, fitted, seed).values
-        bench = replace(survey, accelerations={}) if "acceleration" in fixed else survey
+        values = fit_full(unsettled, priors, fitted, first_sample(fitted), seed)[1].values
+        bench = survey.with_acceleration_limits({}) if "acceleration" in fixed else survey
         for column, logs in columns.items():
             scored = [window for window in windows if window.held_out and window.log in logs]
-            bench.linearise(scored, values)
-            residuals_rad = np.concatenate(bench.problem(scored).residuals(values))
+            bench = bench.linearised(scored, values)
+            residuals_rad = np.concatenate(bench.least_squares(scored).residuals(values))
             errors[column][name].append(arm_rms(np.degrees(residuals_rad)))
     return errors
 

@@ -20,11 +20,10 @@ from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.arrays import Floats
 from sim2real_calib.calibrate import calibrate
 from sim2real_calib.excitation.simulate import record_virtual
-from sim2real_calib.fit.windows import LEAD_IN_S
 from sim2real_calib.logs.csv_log import write_csv
-from sim2real_calib.logs.motion import arm_motion
 from sim2real_calib.logs.read import read_log
-from sim2real_calib.logs.recording import Recording
+from sim2real_calib.logs.recording import Recording, arm_motion
+from sim2real_calib.logs.windows import LEAD_IN_S
 
 _SEEDS = 6
 VIRTUAL_SEEDS = range(1000, 1020)

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import rigs
 from benchmarks.data import SHARED
 from benchmarks.rig_peer import fit_rig_peer
+from scenarios import rigs
 from sim2real_calib.arm.so101 import MJCF_PATH
 from sim2real_calib.arrays import Floats
 from sim2real_calib.identify import Objective, RigFit, Unknown, identify
-from sim2real_calib.rig.losses import Loss
-from sim2real_calib.rig.unknowns import read_unknowns
+from sim2real_calib.mjcf_fit import Loss
+from sim2real_calib.mjcf_fit.model import read_unknowns
 
 _DRAWS = range(100, 110)
 _MAKERS_MODEL = SHARED / "models/so101/so101_new_calib.xml"

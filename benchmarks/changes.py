@@ -14,9 +14,8 @@ from benchmarks.data import real_logs
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.calibrate import calibrate
-from sim2real_calib.change.baseline import Baseline
-from sim2real_calib.change.check import check_arm
-from sim2real_calib.change.findings import Check, Verdict
+from sim2real_calib.drift.check import Check, Verdict, check_arm
+from sim2real_calib.drift.evidence import Baseline
 from sim2real_calib.errors import CalibError
 from sim2real_calib.excitation.simulate import record_virtual
 from sim2real_calib.logs.read import read_log

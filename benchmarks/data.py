@@ -9,8 +9,8 @@ from types import ModuleType
 import numpy as np
 
 from sim2real_calib.arrays import Floats
-from sim2real_calib.logs.motion import arm_motion
 from sim2real_calib.logs.read import read_log
+from sim2real_calib.logs.recording import arm_motion
 from sim2real_calib.model.replay import predict
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"

@@ -13,17 +13,15 @@ from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.arm.virtual.motor import truth
 from sim2real_calib.arrays import Floats
-from sim2real_calib.calibrate import fit_recordings
-from sim2real_calib.excitation import signals
+from sim2real_calib.excitation import plan
 from sim2real_calib.excitation.designs import DESIGNS, TOGETHER, Script
+from sim2real_calib.excitation.optimal_design import refined_design
 from sim2real_calib.excitation.plan import Design, Piece
 from sim2real_calib.excitation.simulate import record_virtual
-from sim2real_calib.export.folder import write_folder
-from sim2real_calib.export.result import Result
-from sim2real_calib.logs.motion import arm_motion
-from sim2real_calib.logs.recording import Recording
+from sim2real_calib.fit.pipeline import ArmFit, fit_recordings
+from sim2real_calib.logs.recording import Recording, arm_motion
 from sim2real_calib.model.base import BaseModel
-from sim2real_calib.refine import refined_design
+from sim2real_calib.results.arm_fit import write_folder
 
 _FIRST_SEED = 200
 _CHIRP_S = 164.0
@@ -42,7 +40,7 @@ _RELATIVE = {
 def _plain_chirp(home_rad: Floats, signs: Floats) -> list[Piece]:
     """Sweep all joints at once, within the same peaks and with the same ending as the default."""
     script = Script(home_rad, signs)
-    chirps_rad = np.column_stack([signals.chirp(own, _CHIRP_S, (0.1, 3.5)) for own in TOGETHER])
+    chirps_rad = np.column_stack([plan.chirp(own, _CHIRP_S, (0.1, 3.5)) for own in TOGETHER])
     script.add("chirp", chirps_rad * np.resize([1, -1], len(JOINTS)))
     script.wind_up()
     return script.pieces
@@ -57,8 +55,8 @@ def _record(hidden: HiddenArm, design: Design, rate_hz: float = 100.0) -> Record
         return record_virtual(hidden, plan="benchmark", rate_hz=rate_hz)
 
 
-def _fits(hidden: HiddenArm) -> Iterator[tuple[str, Result]]:
-    def fit(*recordings: Recording) -> Result:
+def _fits(hidden: HiddenArm) -> Iterator[tuple[str, ArmFit]]:
+    def fit(*recordings: Recording) -> ArmFit:
         return fit_recordings(recordings, base=BaseModel.load())
 
     yield "Plain chirp", fit(_record(hidden, _plain_chirp))
@@ -75,11 +73,11 @@ def _fits(hidden: HiddenArm) -> Iterator[tuple[str, Result]]:
         yield title, fit(first, _record(hidden, design, _SECOND_RATE_HZ))
 
 
-def _errors(hidden: HiddenArm, result: Result) -> dict[str, Floats]:
+def _errors(hidden: HiddenArm, result: ArmFit) -> dict[str, Floats]:
     def true(field: str) -> Floats:
         return np.array([getattr(joint, field) for joint in truth(hidden).values()])
 
-    values, samples = result.fit.calibration.values, result.fit.samples
+    values, samples = result.calibration.values, result.samples
     return {
         "time, s": np.array([sum(arm_motion(each).duration_s for each in result.recordings)]),
         "offset, °": np.degrees(values["offset"] - true("offset_rad"))[1:4],

@@ -19,15 +19,14 @@ import numpy as np
 from benchmarks.data import SHARED, arm_rms, mjcf_errors_deg, real_logs
 from sim2real_calib.arrays import Floats
 from sim2real_calib.calibrate import calibrate
-from sim2real_calib.export.targets.ensemble import judge_band, predict_members
-from sim2real_calib.export.targets.position import fit_filtered
-from sim2real_calib.export.targets.source import Source
-from sim2real_calib.export.targets.write import export
-from sim2real_calib.fit.windows import LEAD_IN_S, Window
-from sim2real_calib.logs.motion import arm_motion
+from sim2real_calib.estimation.parameters import Values
+from sim2real_calib.export.mixture import judge_band, predict_members
+from sim2real_calib.export.position_actuator import Source, fit_filtered
+from sim2real_calib.export.write import export
 from sim2real_calib.logs.read import read_log
+from sim2real_calib.logs.recording import arm_motion
+from sim2real_calib.logs.windows import LEAD_IN_S, Window
 from sim2real_calib.model.calibration import MANIFEST_NAME
-from sim2real_calib.model.parameters import Values
 from sim2real_calib.randomisation import Randomisation, band
 
 _MEMBERS = 199
@@ -63,12 +62,12 @@ def main() -> None:
 def compare_bands(source: Source, arms: Randomisation, logs: Sequence[Path]) -> None:
     """Print the mixture's band, and those of independent ranges at its coverage, by surrogate."""
     calibration, random = source.calibration, np.random.default_rng(0)
-    motions = [
-        arm_motion(read_log(log)).mapped(calibration.signs, calibration.offsets_rad) for log in logs
+    motions = [arm_motion(read_log(log)).mapped(calibration.frames.arm_to_model) for log in logs]
+    windows = [
+        Window(calibration.robot, -1, motion, motion.time_s[0] + LEAD_IN_S, True)
+        for motion in motions
     ]
-    windows = [Window(-1, motion, motion.time_s[0] + LEAD_IN_S, True) for motion in motions]
-    source.bench.linearise(windows, source.full)
-    problem = source.bench.problem(windows)
+    problem = source.bench.linearised(windows, source.full).least_squares(windows, "drop_in")
     readings_rad = np.concatenate([target.readings for target in problem.targets])
     nominal = fit_filtered(source, arms.model.opt.timestep).values
 

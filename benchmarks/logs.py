@@ -12,14 +12,14 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import formats
 from benchmarks.data import SHARED
+from scenarios import formats
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.calibrate import calibrate
 from sim2real_calib.errors import InputError
 from sim2real_calib.excitation.simulate import record_virtual
-from sim2real_calib.logs.motion import Motion, arm_motion
+from sim2real_calib.logs.recording import Motion, arm_motion
 from sim2real_calib.model.calibration import read_manifest
 
 _RECORDINGS = SHARED / "recordings"

@@ -8,10 +8,10 @@ import numpy as np
 
 from benchmarks.data import arm_rms, full_errors_deg, real_logs
 from sim2real_calib.arm.so101 import JOINTS
-from sim2real_calib.calibrate import fit_recordings, with_residual
-from sim2real_calib.export.folder import write_folder
+from sim2real_calib.fit.pipeline import fit_recordings, with_residual
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.model.base import BaseModel
+from sim2real_calib.results.arm_fit import write_folder
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from mujoco import sysid
 
 from benchmarks.peer import THREADS, optimise
-from benchmarks.rigs import Apply, Log
+from scenarios.rigs import Apply, Log
 from sim2real_calib.arrays import Floats
 
 

@@ -11,13 +11,12 @@ from threadpoolctl import threadpool_limits
 from benchmarks.peer import RANGES, THREADS
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
-from sim2real_calib.fit.bench import Bench
-from sim2real_calib.fit.optimise import Estimate, refine
-from sim2real_calib.fit.windows import cut
-from sim2real_calib.logs.motion import arm_motion
-from sim2real_calib.logs.recording import Recording
+from sim2real_calib.estimation.optimiser import Estimate, gauss_newton
+from sim2real_calib.estimation.parameters import Parameter, Space
+from sim2real_calib.fit.problem import ArmProblem
+from sim2real_calib.logs.recording import Recording, arm_motion
+from sim2real_calib.logs.windows import cut
 from sim2real_calib.model.base import BaseModel
-from sim2real_calib.model.parameters import Parameter, Space
 
 _NAMES = ("stiffness", "damping", "friction", "armature", "delay", "torque_limit")
 _UNUSED = {
@@ -45,9 +44,9 @@ def fit_same_problem(recordings: Sequence[Recording]) -> tuple[dict[str, Floats]
     windows = cut(recordings, [arm_motion(recording) for recording in recordings], len(recordings))
     estimate = Estimate.guess(space)
     with threadpool_limits(1), ThreadPoolExecutor(THREADS) as pool:
-        bench = Bench(BaseModel.load(), pool, ones)
-        bench.linearise(windows, space.medians)
-        problem = replace(bench.problem(windows), robustness=1e3)
-        estimate = refine(problem, estimate, 12)
+        bench = ArmProblem(BaseModel.load(), pool, ones)
+        bench = bench.linearised(windows, space.medians)
+        problem = replace(bench.least_squares(windows, "drop_in"), robustness=1e3)
+        estimate = gauss_newton(problem, estimate, 12)
     found = {theirs: estimate.values[ours] for ours, theirs in zip(_NAMES, RANGES, strict=True)}
     return found, time.perf_counter() - start_s

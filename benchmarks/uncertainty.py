@@ -10,19 +10,17 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.data import real_logs
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.so101 import JOINTS, SO101
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.arm.virtual.motor import truth
 from sim2real_calib.arrays import Floats
-from sim2real_calib.calibrate import calibrate, fit_recordings
+from sim2real_calib.calibrate import calibrate
 from sim2real_calib.errors import CalibError
 from sim2real_calib.excitation.simulate import record_virtual
 from sim2real_calib.fit.alignment import POSES_RAD, Alignment
-from sim2real_calib.fit.arm import ArmFit
-from sim2real_calib.fit.gravity import PITCHING
-from sim2real_calib.logs.motion import arm_motion
+from sim2real_calib.fit.pipeline import ArmFit, fit_recordings
 from sim2real_calib.logs.read import read_log
-from sim2real_calib.logs.recording import Recording
+from sim2real_calib.logs.recording import Recording, arm_motion
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import read_manifest
 from sim2real_calib.model.replay import predict
@@ -85,13 +83,13 @@ def _one_arm(seed: int) -> dict[str, Floats]:
     ]
     return {
         "Intervals that hold: offsets of lift, elbow, wrist": holds(alone, "offset", offsets_rad)[
-            PITCHING
+            SO101.gravity_loaded
         ],
         "Intervals that hold: payload": holds(alone, "payload", np.array([hidden.payload_kg])),
         "Intervals that hold: servo parameters": np.array(servo),
         "Lift offset error, °": errors_deg(alone)[1],
         "Elbow offset error, °": errors_deg(alone)[2],
-        "Signs of lift, elbow, wrist that are right": 1.0 * ~wrong[PITCHING],
+        "Signs of lift, elbow, wrist that are right": 1.0 * ~wrong[SO101.gravity_loaded],
         "Wrong signs marked identified": 1.0 * (wrong & alone.signs.identified),
         "With poses: signs that are right": 1.0 * (posed.signs.values == signs),
         "With poses: offset intervals that hold": holds(posed, "offset", offsets_rad),
@@ -104,7 +102,7 @@ def real() -> Iterator[Line]:
     recordings, ones = [read_log(path) for path in logs], np.ones(len(JOINTS))
     plain = _fit(recordings)
     yield "Pan's offset claimed", str(plain.intervals["offset"].identified[0])
-    for index in PITCHING[:2]:
+    for index in SO101.gravity_loaded[:2]:
         name, unit = JOINTS[index], np.eye(len(JOINTS))[index]
         signs = _fit([_mapped(each, ones - 2 * unit) for each in recordings]).signs
         yield f"Signs found with {name} reversed", str(signs.values.astype(int))
@@ -140,7 +138,7 @@ def real() -> Iterator[Line]:
 
 
 def _fit(recordings: Sequence[Recording], alignment: Alignment | None = None) -> ArmFit:
-    return fit_recordings(recordings, base=BaseModel.load(), alignment=alignment).fit
+    return fit_recordings(recordings, base=BaseModel.load(), alignment=alignment)
 
 
 def _mapped(recording: Recording, signs: Floats, shifts_rad: Floats | float = 0.0) -> Recording:

@@ -7,20 +7,18 @@ from threadpoolctl import threadpool_limits
 
 from sim2real_calib.arm.so101 import MJCF_PATH
 from sim2real_calib.errors import InputError
-from sim2real_calib.export.mjcf import check_writable
-from sim2real_calib.export.publish import check_free
-from sim2real_calib.export.rig import RigResult, mjcf_name, write_rig_folder
-from sim2real_calib.fit.optimise import Progress
-from sim2real_calib.logs.digest import digest
+from sim2real_calib.estimation.optimiser import Progress
+from sim2real_calib.files import PathLike, path_list
 from sim2real_calib.logs.options import INFER, ReadOptions
-from sim2real_calib.model.base import load_mjcf
-from sim2real_calib.paths import PathLike, path_list
-from sim2real_calib.rig.fit import RigFit, fit_rig
-from sim2real_calib.rig.model import Rig
-from sim2real_calib.rig.objective import Objective
-from sim2real_calib.rig.signals import read_recording
-from sim2real_calib.rig.simulator import quietly
-from sim2real_calib.rig.unknowns import Unknown, read_unknowns
+from sim2real_calib.logs.recording import digest
+from sim2real_calib.mjcf_fit.model import Rig, Unknown, read_unknowns
+from sim2real_calib.mjcf_fit.objective import Objective
+from sim2real_calib.mjcf_fit.pipeline import RigFit, fit_rig
+from sim2real_calib.mjcf_fit.signals import read_recording
+from sim2real_calib.mjcf_fit.simulator import quietly
+from sim2real_calib.model.base import check_writable, load_mjcf
+from sim2real_calib.results.folder import check_free
+from sim2real_calib.results.mjcf_fit import RigResult, mjcf_name, write_rig_folder
 
 __all__ = ["Objective", "RigFit", "Unknown", "identify"]
 

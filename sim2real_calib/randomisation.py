@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
-from sim2real_calib.model.parameters import Values
+from sim2real_calib.estimation.parameters import Values
 
 FORMAT = 1
 FILE_NAME = "randomisation.json"

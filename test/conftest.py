@@ -11,8 +11,8 @@ from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.calibrate import calibrate
 from sim2real_calib.excitation.simulate import record_virtual
 from sim2real_calib.logs.csv_log import write_csv
-from sim2real_calib.logs.motion import arm_motion
 from sim2real_calib.logs.read import read_log
+from sim2real_calib.logs.recording import arm_motion
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

@@ -57,7 +57,7 @@ def refuse(*args, **kwargs):
     raise PermissionError
 tempfile.TemporaryFile = refuse
 import numpy as np
-from sim2real_calib.arm.virtual import firmware, loop
+from sim2real_calib.arm.virtual import firmware, mechanics
 from sim2real_calib.model.surrogate import needs_compiling
 state = np.zeros(1, firmware.STATE)[0]
 state["position"] = 7

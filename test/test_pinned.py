@@ -65,7 +65,8 @@ def test_a_seeded_fit_gives_the_pinned_result(name, shared, tmp_path, monkeypatc
         PINNED.write_text(json.dumps(pinned, indent=1) + "\n")
 
     if pinned["arithmetic"] == arithmetic():
-        assert found == pinned[name]
+        assert found["values"] == pinned[name]["values"]
+        assert found["errors"] == pytest.approx(pinned[name]["errors"], rel=1e-9)
     assert found["errors"] == pytest.approx(pinned[name]["errors"], rel=0.25)
     both = found["values"].keys() & pinned[name]["values"].keys()
     low, _, high = np.loadtxt([pinned[name]["values"][key] for key in both]).T

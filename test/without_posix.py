@@ -87,7 +87,7 @@ def drive_an_arm():
 
     with (
         patch("sim2real_calib.arm.bus.LeRobotBus", return_value=bus),
-        patch("sim2real_calib.safety.bridge.time", SteppedTime(bus)),
+        patch("sim2real_calib.control.bridge.time", SteppedTime(bus)),
         patch("sim2real_calib.cli.driving.time", SteppedTime(bus)),
         patch("sim2real_calib.cli.posing.time"),
         patch("builtins.input", set_pose),

@@ -1,14 +1,13 @@
 """Runs the full plan on random virtual arms, and fits a sample of the recordings."""
 
-import math
 from collections import Counter
 from dataclasses import dataclass
 
-from benchmarks.safety.witness import WitnessedArm
+from scenarios.witness import WitnessedArm, draw
 from sim2real_calib.arm.virtual.hidden import HiddenArm
+from sim2real_calib.control.bridge import BridgeSettings
 from sim2real_calib.errors import CalibError
 from sim2real_calib.excitation.simulate import SimulatedRun, record_virtual
-from sim2real_calib.safety.bridge import BridgeSettings
 
 _FULL_TARGET_DEG = 0.28
 
@@ -21,11 +20,6 @@ class Outcome:
     scale: float
     harmed: bool = False
     cause: str = ""
-
-
-def draw(seed: int) -> HiddenArm:
-    """Two arms in three are as owners have them. The third has any offsets within the margins."""
-    return HiddenArm.from_seed(seed, max_offset_rad=None if seed % 3 else math.radians(15))
 
 
 def try_arm(seed: int, hidden: HiddenArm) -> Outcome:
@@ -46,12 +40,12 @@ def try_arm(seed: int, hidden: HiddenArm) -> Outcome:
 
 
 def meets_targets(seed: int) -> bool:
-    from sim2real_calib.calibrate import fit_recordings
+    from sim2real_calib.fit.pipeline import fit_recordings
     from sim2real_calib.fit.score import MODELS, errors_deg
     from sim2real_calib.model.base import BaseModel
 
     result = fit_recordings([record_virtual(draw(seed))], base=BaseModel.load(), threads=1)
-    errors = {model: errors_deg(result.replays, model)["arm"] for model in MODELS}
+    errors = {model: errors_deg(result.scores, model)["arm"] for model in MODELS}
     print(f"arm {seed}:", ", ".join(f"{model} {error:.3f}°" for model, error in errors.items()))
     return errors["full"] <= _FULL_TARGET_DEG and errors["drop_in"] < errors["stock"] / 2
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from sim2real_calib.logs import topics
-from sim2real_calib.logs.bag import read_bag
-from sim2real_calib.logs.bag_files import read_topics
+from sim2real_calib.logs.rosbag import topics
+from sim2real_calib.logs.rosbag.reader import read_bag
+from sim2real_calib.logs.rosbag.storage import read_topics
 from sim2real_calib.model.calibration import read_manifest
 from sim2real_calib.nodes.group import run_group
 

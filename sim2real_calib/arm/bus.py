@@ -12,8 +12,8 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from sim2real_calib.arm.registers import FEEDBACK, MEMORY_SIZE, SETTINGS
 from sim2real_calib.arm.so101 import JOINTS, SERVO_IDS
+from sim2real_calib.arm.sts3215 import FEEDBACK, MEMORY_SIZE, SETTINGS
 from sim2real_calib.arrays import Floats, Ints
 from sim2real_calib.errors import CalibError, InputError
 

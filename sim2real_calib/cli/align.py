@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sim2real_calib.cli.arm_options import add_calibration, add_port, load_calibration
 from sim2real_calib.errors import CalibError, InputError
-from sim2real_calib.logs.files import replacing
+from sim2real_calib.files import replacing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from sim2real_calib.arm.bus import LeRobotBus
     from sim2real_calib.cli.posing import check_arm, print_alignment, take_poses
-    from sim2real_calib.export.poses import render_poses
+    from sim2real_calib.results.poses import render_poses
 
     out = arguments.out
     _refuse_existing(out)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from sim2real_calib.arm.calibration import ArmCalibration
+    from sim2real_calib.arm.lerobot_calibration import ArmCalibration
 
 
 def add_port(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +19,6 @@ def add_calibration(parser: argparse.ArgumentParser) -> None:
 
 
 def load_calibration(arguments: argparse.Namespace) -> "ArmCalibration":
-    from sim2real_calib.arm.calibration import ArmCalibration, find_calibration
+    from sim2real_calib.arm.lerobot_calibration import ArmCalibration, find_calibration
 
     return ArmCalibration.load(arguments.lerobot_calibration or find_calibration(arguments.arm_id))

@@ -16,10 +16,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     with stages() as begin:
         begin("Reading the logs")
-        from sim2real_calib.arm.calibration import ArmCalibration
-        from sim2real_calib.change.baseline import Baseline
-        from sim2real_calib.change.check import check_arm
-        from sim2real_calib.history import in_use
+        from sim2real_calib.arm.lerobot_calibration import ArmCalibration
+        from sim2real_calib.drift.check import check_arm
+        from sim2real_calib.drift.evidence import Baseline
+        from sim2real_calib.drift.history import in_use
         from sim2real_calib.logs.read import read_log
 
         baseline, options = Baseline.load(in_use(arguments.folder)), log_options(arguments)

@@ -27,8 +27,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.dry_run:
         from sim2real_calib.arm.virtual.arm import VirtualArm
         from sim2real_calib.arm.virtual.stepped import SteppedBus
+        from sim2real_calib.control.bridge import BridgeSettings
         from sim2real_calib.excitation.preview import dry_run
-        from sim2real_calib.safety.bridge import BridgeSettings
 
         settings = BridgeSettings(reversed_joints=hidden.reversed_joints)
         print(dry_run(SteppedBus(VirtualArm(hidden)), hidden.calibration(), settings, design, out))

@@ -9,9 +9,8 @@ from contextlib import contextmanager, suppress
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from sim2real_calib.excitation.player import Player
-from sim2real_calib.excitation.session import cycles
-from sim2real_calib.safety.bridge import Bridge, Clock
+from sim2real_calib.control.bridge import Bridge, Clock
+from sim2real_calib.excitation.player import Player, cycles
 
 _LINE_EVERY_S = 2.0
 

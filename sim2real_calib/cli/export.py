@@ -5,7 +5,7 @@ import textwrap
 from pathlib import Path
 
 from sim2real_calib.cli.progress import stages
-from sim2real_calib.export.targets import TARGETS
+from sim2real_calib.export import TARGETS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,9 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from sim2real_calib.export.targets.statement import in_words
-    from sim2real_calib.export.targets.write import export
-    from sim2real_calib.history import in_use
+    from sim2real_calib.drift.history import in_use
+    from sim2real_calib.export.write import export, in_words
 
     folder = in_use(arguments.folder)
     out: Path = arguments.out or folder / "export" / arguments.to

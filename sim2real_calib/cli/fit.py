@@ -10,7 +10,7 @@ from typing import get_args
 from sim2real_calib.cli.log_options import LOG_HELP, add_log_options, log_options
 from sim2real_calib.cli.progress import stages
 from sim2real_calib.errors import InputError
-from sim2real_calib.rig.losses import Loss
+from sim2real_calib.mjcf_fit import Loss
 
 _SERVO_ONLY = ("prior", "alignment", "assume")
 _FIELDS_ONLY = ("loss", "weight", "tool_tip", "cost_curves")
@@ -63,7 +63,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _fit_servos(arguments: argparse.Namespace, progress: Callable[[str], None]) -> str:
     from sim2real_calib.calibrate import calibrate
-    from sim2real_calib.export.summary import summarise
+    from sim2real_calib.results.summary import summarise
 
     calibrate(
         arguments.logs,
@@ -82,8 +82,8 @@ def _fit_servos(arguments: argparse.Namespace, progress: Callable[[str], None]) 
 
 
 def _fit_fields(arguments: argparse.Namespace, progress: Callable[[str], None]) -> str:
-    from sim2real_calib.export.rig import summarise
     from sim2real_calib.identify import Objective, identify
+    from sim2real_calib.results.mjcf_fit import summarise
 
     identify(
         arguments.logs,

@@ -10,7 +10,7 @@ from sim2real_calib.cli.progress import stages
 from sim2real_calib.errors import InputError
 
 if TYPE_CHECKING:
-    from sim2real_calib.history import History
+    from sim2real_calib.drift.history import History
     from sim2real_calib.logs.recording import Recording
 
 _ADD_A_LOG = "Add --on LOG to compare their errors."
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from sim2real_calib.history import History
+    from sim2real_calib.drift.history import History
 
     history = History(arguments.root)
     if arguments.add:
@@ -57,15 +57,15 @@ def _add(history: "History", arguments: argparse.Namespace) -> None:
 
 
 def _compare(history: "History", arguments: argparse.Namespace) -> None:
-    from sim2real_calib.change.contest import contest
-    from sim2real_calib.fit.stored import StoredFit
+    from sim2real_calib.drift.history import compare_models
+    from sim2real_calib.results.folder import StoredFit
 
     old, new = map(history.find, arguments.compare)
     with stages() as begin:
         begin("Comparing the two")
         before, after, logs = StoredFit.load(old), StoredFit.load(new), _held_out(new, arguments)
         try:
-            errors = str(contest(before, after, logs)) if logs else _ADD_A_LOG
+            errors = str(compare_models(before, after, logs)) if logs else _ADD_A_LOG
         except InputError as error:
             if arguments.on:
                 raise

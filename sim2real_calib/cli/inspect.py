@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from sim2real_calib.fit.overview import describe
+    from sim2real_calib.logs.overview import describe
     from sim2real_calib.logs.read import read_log
 
     with stages() as begin:

@@ -17,11 +17,11 @@ def run(arguments: argparse.Namespace) -> int:
 
     from sim2real_calib.arm.bus import LeRobotBus
     from sim2real_calib.cli.driving import drive
-    from sim2real_calib.safety.bridge import Bridge, steady_clock
-    from sim2real_calib.safety.interrupts import catch_interrupts
-    from sim2real_calib.safety.last_run import recall
+    from sim2real_calib.control.bridge import Bridge, steady_clock
+    from sim2real_calib.control.interrupts import catch_interrupts
+    from sim2real_calib.control.run import Phase
     from sim2real_calib.safety.monitor import Stop
-    from sim2real_calib.safety.run import Phase
+    from sim2real_calib.safety.preflight import recall
 
     with closing(LeRobotBus(arguments.port)) as bus:
         before, clock = recall(bus.read_registers()), steady_clock()

@@ -7,12 +7,12 @@ import time
 import numpy as np
 
 from sim2real_calib.arm.bus import Bus, BusError
-from sim2real_calib.arm.calibration import ArmCalibration
+from sim2real_calib.arm.lerobot_calibration import ArmCalibration
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import CalibError, InputError
-from sim2real_calib.export.poses import INSTRUCTIONS
 from sim2real_calib.fit.alignment import POSES_RAD, Alignment, contradictions
+from sim2real_calib.results.poses import INSTRUCTIONS
 from sim2real_calib.safety.preflight import calibration_mismatch
 
 _SAMPLES = 20

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 
-from sim2real_calib.nodes.activity import Activity
+from sim2real_calib.activity import Activity
 
 
 def stages() -> AbstractContextManager[Callable[[str], None]]:

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 from sim2real_calib.cli.arm_options import add_calibration, add_port, load_calibration
 from sim2real_calib.cli.progress import stages
 from sim2real_calib.cli.prompt import add_yes, wait_for_word
+from sim2real_calib.control.interrupts import abort_on_interrupts, catch_interrupts
 from sim2real_calib.errors import CalibError
-from sim2real_calib.safety.interrupts import abort_on_interrupts, catch_interrupts
 
 if TYPE_CHECKING:
     from sim2real_calib.cli.recording_run import RecordingRun
+    from sim2real_calib.control.bridge import BridgeSettings
     from sim2real_calib.excitation.plan import Design
-    from sim2real_calib.safety.bridge import BridgeSettings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -106,7 +106,7 @@ def _next_step(arguments: argparse.Namespace) -> str:
 def _prepare(arguments: argparse.Namespace, resources: ExitStack) -> "RecordingRun":
     from sim2real_calib.arm.bus import LeRobotBus
     from sim2real_calib.cli.recording_run import RecordingRun
-    from sim2real_calib.logs.bag_writer import BagWriter
+    from sim2real_calib.logs.rosbag.writer import BagWriter
 
     inputs = load_calibration(arguments), _settings(arguments), _design(arguments)
     bag = resources.enter_context(closing(BagWriter(arguments.out)))
@@ -128,14 +128,14 @@ def _design(arguments: argparse.Namespace) -> "Design":
 
     if not arguments.refine:
         return find_design(arguments.plan)
-    from sim2real_calib.refine import refined_design
+    from sim2real_calib.excitation.optimal_design import refined_design
 
     return refined_design(arguments.refine)
 
 
 def _settings(arguments: argparse.Namespace) -> "BridgeSettings":
-    from sim2real_calib.safety.bridge import BridgeSettings
-    from sim2real_calib.safety.workspace import Workspace
+    from sim2real_calib.control.bridge import BridgeSettings
+    from sim2real_calib.safety.description import Workspace
 
     workspace = Workspace(
         table_height_m=arguments.table_height,

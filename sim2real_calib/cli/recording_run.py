@@ -1,17 +1,17 @@
 """The bridge, the player and the bag in one process."""
 
 from sim2real_calib.arm.bus import Bus
-from sim2real_calib.arm.calibration import ArmCalibration
+from sim2real_calib.arm.lerobot_calibration import ArmCalibration
 from sim2real_calib.cli.driving import drive
+from sim2real_calib.control.bridge import Bridge, BridgeSettings, steady_clock
+from sim2real_calib.control.interrupts import Interrupts
 from sim2real_calib.errors import CalibError
 from sim2real_calib.excitation.plan import Design, fit_plan
 from sim2real_calib.excitation.player import Player
-from sim2real_calib.logs.bag_writer import BagWriter
-from sim2real_calib.logs.topics import Topic
-from sim2real_calib.safety.bridge import Bridge, BridgeSettings, steady_clock
-from sim2real_calib.safety.interrupts import Interrupts
-from sim2real_calib.safety.last_run import remember
+from sim2real_calib.logs.rosbag.topics import Topic
+from sim2real_calib.logs.rosbag.writer import BagWriter
 from sim2real_calib.safety.monitor import Stop
+from sim2real_calib.safety.preflight import remember
 
 
 class RecordingRun:

@@ -45,7 +45,7 @@ def _replay(arguments: argparse.Namespace) -> "tuple[Recording, int]":
         if out.resolve() == arguments.log.resolve():
             raise InputError(f"{out} is the log itself. Choose another file.")
         if not (arguments.folder / MANIFEST_NAME).exists():
-            from sim2real_calib.history import in_use
+            from sim2real_calib.drift.history import in_use
 
             arguments.folder = in_use(arguments.folder)
         any_model = "model" in read_manifest(arguments.folder)
@@ -69,7 +69,7 @@ def _of_servos(arguments: argparse.Namespace) -> Replayed:
 
 
 def _of_fields(arguments: argparse.Namespace) -> Replayed:
-    from sim2real_calib.rig.replay import StoredRig
+    from sim2real_calib.mjcf_fit.prediction import StoredRig
 
     if arguments.band:
         raise InputError(f"{arguments.folder} was fitted with --parameters, so it has no --band")

@@ -7,9 +7,8 @@ import numpy as np
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
-from sim2real_calib.excitation import signals
-from sim2real_calib.excitation.plan import Design, Piece
-from sim2real_calib.excitation.signals import Peaks
+from sim2real_calib.excitation import plan
+from sim2real_calib.excitation.plan import Design, Peaks, Piece
 from sim2real_calib.logs.recording import Role
 from sim2real_calib.safety.route import glide
 
@@ -17,7 +16,7 @@ type Pitches = tuple[float, float, float]
 """The angles of lift, elbow and wrist, in radians."""
 
 _AMPLITUDES_RAD = np.array([0.4, 0.25, 0.25, 0.35, 0.45, 0.4])
-_STEPS_RAD = signals.growing_steps(0.2, 0.33)
+_STEPS_RAD = plan.growing_steps(0.2, 0.33)
 _ALONE = [
     Peaks(angle_rad, speed_rad_s, 36.0)  # Just under the firmware's profile.
     for angle_rad, speed_rad_s in zip(_AMPLITUDES_RAD, (1.7, 1.6, 1.8, 2.0, 2.5, 1.8), strict=True)
@@ -65,7 +64,7 @@ class Script:
     def sweep(self, name: str, stops_rad: Sequence[Pitches | None]) -> None:
         """Move through these poses, while the joints that carry no weight drift to and fro."""
         path_rad = self._travel(stops_rad)
-        drift_rad = self.multisines((len(path_rad) - 1) * signals.STEP_S, _SLOW_TONES_HZ)
+        drift_rad = self.multisines((len(path_rad) - 1) * plan.STEP_S, _SLOW_TONES_HZ)
         drift_rad[:, _PITCHING] = 0
         self.pieces.append(Piece(f"sweep: {name}", "fit", path_rad + self._signs * drift_rad))
 
@@ -78,7 +77,7 @@ class Script:
         """Return a column for each joint, with phases that no earlier call had."""
         return np.column_stack(
             [
-                signals.multisine(own, duration_s, own_hz, self._random)
+                plan.multisine(own, duration_s, own_hz, self._random)
                 for own, own_hz in zip(peaks, tones_hz, strict=True)
             ]
         )
@@ -96,7 +95,7 @@ class Script:
 
     def repeat(self, duration_s: float) -> None:
         # The pause lets the arm settle, so that both passes start alike.
-        motion_rad = np.pad(self.multisines(duration_s), ((round(0.3 / signals.STEP_S), 0), (0, 0)))
+        motion_rad = np.pad(self.multisines(duration_s), ((round(0.3 / plan.STEP_S), 0), (0, 0)))
         for count in (1, 2):
             self.add(f"repeat {count}", motion_rad, "repeat")
 
@@ -107,11 +106,11 @@ class Script:
             if pitches_rad is not None:
                 poses_rad[-1][_PITCHING] = self._signs[_PITCHING] * pitches_rad
         self._pose_rad = poses_rad[-1]
-        return glide(poses_rad, _TRAVEL_RAD_S, signals.STEP_S)
+        return glide(poses_rad, _TRAVEL_RAD_S, plan.STEP_S)
 
 
 def reversals_together() -> Floats:
-    return np.outer(signals.slow_reversals(1, 3.5), _ALTERNATE * _AMPLITUDES_RAD)
+    return np.outer(plan.slow_reversals(1, 3.5), _ALTERNATE * _AMPLITUDES_RAD)
 
 
 def steps_together() -> Floats:
@@ -123,9 +122,7 @@ def steps_alone(joint: str) -> Floats:
 
 
 def chirps_together() -> Floats:
-    chirps_rad = [
-        signals.chirp(own, 2.5, band) for own, band in zip(TOGETHER, _BANDS_HZ, strict=True)
-    ]
+    chirps_rad = [plan.chirp(own, 2.5, band) for own, band in zip(TOGETHER, _BANDS_HZ, strict=True)]
     return np.asarray(_ALTERNATE * np.column_stack(chirps_rad))
 
 
@@ -135,7 +132,7 @@ def _full(home_rad: Floats, signs: Floats) -> list[Piece]:
     # These are brief, because all joints together tell about six times as much in the same time.
     alone_rad = script.multisines(1.0, peaks=_ALONE)
     for index, (joint, axis) in enumerate(zip(JOINTS, np.eye(len(JOINTS)), strict=True)):
-        chirp_rad = signals.chirp(_ALONE[index], 1.2, (1.2, 3.5))
+        chirp_rad = plan.chirp(_ALONE[index], 1.2, (1.2, 3.5))
         script.add(f"steps: {joint}", steps_alone(joint))
         script.add(f"chirp: {joint}", np.outer(chirp_rad, axis))
         script.add(f"multisine: {joint}", alone_rad * axis)
@@ -152,7 +149,7 @@ def _full(home_rad: Floats, signs: Floats) -> list[Piece]:
 
 def _short(home_rad: Floats, signs: Floats) -> list[Piece]:
     script = Script(home_rad, signs)
-    script.add("steps: all joints", np.outer(signals.growing_steps(0.15, 0.3), _ALTERNATE))
+    script.add("steps: all joints", np.outer(plan.growing_steps(0.15, 0.3), _ALTERNATE))
     script.repeat(1.2)
     script.add("held out: multisine", script.multisines(1.5), "held_out")
     return script.pieces

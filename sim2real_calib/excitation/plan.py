@@ -3,23 +3,89 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from sim2real_calib.arm.calibration import RECALIBRATE
+from sim2real_calib.arm.lerobot_calibration import RECALIBRATE
 from sim2real_calib.arm.so101 import JOINTS, ROLL
 from sim2real_calib.arrays import Floats
-from sim2real_calib.excitation.signals import STEP_S
 from sim2real_calib.logs.recording import Role
 from sim2real_calib.safety.clearance import PLAN_MARGINS_M, Clearance
-from sim2real_calib.safety.description import ArmDescription
-from sim2real_calib.safety.envelope import MAX_JUMP_RAD
-from sim2real_calib.safety.loads import Loads
-from sim2real_calib.safety.preflight import RefusalError
+from sim2real_calib.safety.description import ArmDescription, Workspace
+from sim2real_calib.safety.guard import MAX_JUMP_RAD
+from sim2real_calib.safety.preflight import RefusalError, stated
 from sim2real_calib.safety.roll_stop import FEELING_RAD_S, overtravel_rad
 from sim2real_calib.safety.route import GENTLE_RAD_S, MORE_ROOM, glide, way_out
-from sim2real_calib.safety.servo_settings import stated
-from sim2real_calib.safety.workspace import Workspace
+from sim2real_calib.safety.statics import Statics
+
+# Test signals for one joint, in radians about a pose. Each starts and ends at zero.
+
+STEP_S = 0.005
+
+_FADE_S = 0.3
+_PHASE_DRAWS = 16
+_STEP_LEVELS = (0.2, -0.2, 0.5, -0.5, 1, -1, 0)
+
+
+class Peaks(NamedTuple):
+    """What a smooth signal may reach. It grows until it meets the tightest of the three."""
+
+    angle_rad: float
+    speed_rad_s: float
+    acceleration_rad_s2: float
+
+    def fill(self, signal_rad: Floats) -> Floats:
+        return signal_rad * min(
+            peak * STEP_S**order / float(np.abs(np.diff(signal_rad, order)).max())
+            for order, peak in enumerate(self)
+        )
+
+
+def growing_steps(amplitude_rad: float, hold_s: float) -> Floats:
+    """Jump to either side, further each time. The guard rounds the edges to its own limits."""
+    levels = np.repeat(_STEP_LEVELS, round(hold_s / STEP_S))
+    return amplitude_rad * np.pad(levels, (1, 0))
+
+
+def slow_reversals(amplitude_rad: float, duration_s: float) -> Floats:
+    """Pass each angle slowly in both directions, which tells friction from gravity."""
+    time_s = _times(duration_s)
+    return amplitude_rad * np.sin(math.tau * time_s / duration_s) * _fade(time_s)
+
+
+def chirp(peaks: Peaks, duration_s: float, band_hz: tuple[float, float]) -> Floats:
+    """Sweep the band, at each frequency as widely as the peaks allow."""
+    time_s = _times(duration_s)
+    omega = math.tau * np.geomspace(*band_hz, len(time_s))
+    size_rad = np.min([peak / omega**order for order, peak in enumerate(peaks)], axis=0)
+    return peaks.fill(size_rad * np.sin(np.cumsum(omega) * STEP_S) * _fade(time_s))
+
+
+def multisine(
+    peaks: Peaks, duration_s: float, tones_hz: Floats, random: np.random.Generator
+) -> Floats:
+    """Sum tones of equal speed, with a low crest factor.
+
+    Of several draws of the phases, this is the one that has the most power within the peaks.
+    """
+    time_s = _times(duration_s)
+    angles, fade = math.tau * np.outer(time_s, tones_hz), _fade(time_s)
+    draws_rad = [
+        peaks.fill(np.sin(angles + phases) @ (1 / tones_hz) * fade)
+        for phases in random.uniform(0, math.tau, (_PHASE_DRAWS, len(tones_hz)))
+    ]
+    return max(draws_rad, key=lambda draw_rad: float(np.diff(draw_rad).std()))
+
+
+def _times(duration_s: float) -> Floats:
+    return np.linspace(0, duration_s, round(duration_s / STEP_S) + 1)
+
+
+def _fade(time_s: Floats) -> Floats:
+    edge = np.minimum(time_s, time_s[-1] - time_s).clip(max=_FADE_S) / _FADE_S
+    return np.asarray(np.sin(math.pi / 2 * edge) ** 2)
+
 
 _SCALES = (1.0, 0.85, 0.7, 0.55)
 _PROBE_RAD = 0.2 * np.array([1, -1, -1, -1, 1, 1])
@@ -115,7 +181,7 @@ def _feel_for_roll_stop(pieces: Sequence[Piece], home_rad: Floats, arm: ArmDescr
 def _first_problem(
     pieces: Sequence[Piece], arm: ArmDescription, clearance: Clearance
 ) -> str | None:
-    loads = Loads(arm)
+    loads = Statics(arm)
     for piece in pieces:
         angles_rad, where = piece.angles_rad, f"in '{piece.name}'"
         if (outside := (arm.envelope.clip(angles_rad) != angles_rad).any(axis=0)).any():

@@ -2,18 +2,19 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 import numpy as np
 
+from sim2real_calib.control.bridge import Bridge, Clock, Publish
+from sim2real_calib.control.run import Phase
 from sim2real_calib.errors import CalibError
-from sim2real_calib.excitation.plan import Plan
-from sim2real_calib.excitation.signals import STEP_S
-from sim2real_calib.logs import topics
-from sim2real_calib.logs.topics import NS_PER_S, JointSample
-from sim2real_calib.safety.bridge import Publish
-from sim2real_calib.safety.commands import stalled_ns
+from sim2real_calib.excitation.plan import STEP_S, Plan
+from sim2real_calib.logs.rosbag import topics
+from sim2real_calib.logs.rosbag.topics import NS_PER_S, JointSample
+from sim2real_calib.safety.guard import stalled_ns
+from sim2real_calib.safety.monitor import Stop
 
 _STEP_NS = round(STEP_S * NS_PER_S)
 _LEAD_NS = 150_000_000
@@ -115,3 +116,33 @@ class Freshness:
         delay_ns = received_ns - read_ns
         self._least_delay_ns = min(self._least_delay_ns, delay_ns)
         return delay_ns - self._least_delay_ns < _LEAD_NS
+
+
+# Joins a player to a bridge in one loop, where the nodes would use topics.
+
+
+def cycles(
+    bridge: Bridge, player: Player | None, clock: Clock, sleep: Callable[[float], None]
+) -> Iterator[Phase]:
+    """Carry out the plan, and yield after each cycle until the run is over.
+
+    Between cycles the caller may show progress or stop the run, but it must go on iterating.
+    A bridge that only parks needs no player.
+    """
+    period_ns = round(NS_PER_S / bridge.arm.rate_hz)
+    due_ns = clock()
+    bridge.run.start()
+    while not bridge.run.phase.final:
+        if (state := bridge.cycle()) and player and bridge.run.phase.commanded:
+            try:
+                bridge.command(player.command(state.stamp_ns))
+            except BusyHostError as error:
+                bridge.run.stop(Stop(str(error), park=True))
+            if player.done:
+                bridge.run.park()
+        yield bridge.run.phase
+        # Missed cycles are dropped rather than made up in a burst.
+        now_ns = clock()
+        due_ns += period_ns * max(1, -((due_ns - now_ns) // period_ns))
+        sleep((due_ns - now_ns) / NS_PER_S)
+    bridge.publish_status()  # The caller may have brought the ending about.

@@ -9,16 +9,15 @@ import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from sim2real_calib.arm.bus import Bus
-from sim2real_calib.arm.calibration import ArmCalibration
+from sim2real_calib.arm.lerobot_calibration import ArmCalibration
 from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.control.bridge import Bridge, BridgeSettings, steady_clock
 from sim2real_calib.errors import InputError
-from sim2real_calib.excitation.plan import Design, Plan, fit_plan
-from sim2real_calib.excitation.signals import STEP_S
-from sim2real_calib.logs.files import replacing
-from sim2real_calib.safety.bridge import Bridge, BridgeSettings, steady_clock
+from sim2real_calib.excitation.plan import STEP_S, Design, Plan, fit_plan
+from sim2real_calib.files import replacing
+from sim2real_calib.safety.clearance import build_scene, to_model_rad
 from sim2real_calib.safety.description import ArmDescription
-from sim2real_calib.safety.loads import Loads
-from sim2real_calib.safety.scene import build_scene, to_model_rad
+from sim2real_calib.safety.statics import Statics
 
 _TITLE = b"<title>The plan for your SO-101</title>"
 _ROWS_PER_FRAME = 8
@@ -75,7 +74,7 @@ def render_plan(plan: Plan, arm: ArmDescription) -> str:
     loader = FileSystemLoader(Path(__file__).parent)
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    shares = Loads(arm).lifting_share(angles_rad).max(axis=0)
+    shares = Statics(arm).lifting_share(angles_rad).max(axis=0)
     return pages.get_template("preview.html").render(
         briefing=plan.briefing(), arm=arm, joints=zip(JOINTS, shares, strict=True), plan=content
     )

@@ -8,17 +8,16 @@ from pathlib import Path
 from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.arm.virtual.stepped import SteppedBus
+from sim2real_calib.control.bridge import Bridge, BridgeSettings
+from sim2real_calib.control.run import Phase
 from sim2real_calib.errors import CalibError
 from sim2real_calib.excitation.designs import find_design
 from sim2real_calib.excitation.plan import fit_plan
-from sim2real_calib.excitation.player import Player
-from sim2real_calib.excitation.session import cycles
-from sim2real_calib.logs.bag import to_recording
-from sim2real_calib.logs.bag_writer import BagWriter
+from sim2real_calib.excitation.player import Player, cycles
 from sim2real_calib.logs.recording import Recording
-from sim2real_calib.logs.topics import NS_PER_S, Topic
-from sim2real_calib.safety.bridge import Bridge, BridgeSettings
-from sim2real_calib.safety.run import Phase
+from sim2real_calib.logs.rosbag.reader import to_recording
+from sim2real_calib.logs.rosbag.topics import NS_PER_S, Topic
+from sim2real_calib.logs.rosbag.writer import BagWriter
 
 _EPOCH_NS = 1_700_000_000 * NS_PER_S
 

@@ -1,20 +1,232 @@
 """Replays held-out motion through each model in MuJoCo itself, which has the last word."""
 
-from collections.abc import Container, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import dataclass
 
 import mujoco
 import numpy as np
+from mujoco import mjtStage
+from mujoco.batch import Batch
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
-from sim2real_calib.arm.so101 import JOINTS
-from sim2real_calib.arrays import Floats
+from sim2real_calib.arm.robot import JointFrames
+from sim2real_calib.arm.sts3215 import RAD_PER_TICK
+from sim2real_calib.arrays import Bools, Floats
 from sim2real_calib.errors import InputError
-from sim2real_calib.fit.arm import ArmFit
-from sim2real_calib.fit.replays import Replay
-from sim2real_calib.fit.windows import Window
-from sim2real_calib.logs.motion import Motion
+from sim2real_calib.estimation.parameters import Values
+from sim2real_calib.estimation.posterior import Interval
+from sim2real_calib.fit.problem import ArmProblem
+from sim2real_calib.logs.recording import Motion, Recording
+from sim2real_calib.logs.windows import Exclusion, Window
+from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import Calibration
-from sim2real_calib.model.replay import replay_full, replay_mjcf
+from sim2real_calib.model.replay import (
+    COVERAGE,
+    MEMBERS,
+    ErrorBound,
+    activity_rad_s,
+    replay_full,
+    replay_mjcf,
+    unknown_rad,
+)
+
+
+@dataclass(frozen=True)
+class Replay:
+    """One window in the arm's frame: the readings that count, and each model's prediction."""
+
+    window: Window
+    readings_rad: Floats
+    predicted_rad: Mapping[str, Floats]
+
+    @property
+    def counted(self) -> Bools:
+        """Which rows have a reading of the arm that counts."""
+        return np.asarray(np.isfinite(self.readings_rad[:, self.window.robot.is_arm]).any(axis=1))
+
+    @property
+    def counted_s(self) -> float:
+        return self.window.period_s * int(self.counted.sum())
+
+    def errors_rad(self, model: str) -> Floats:
+        return self.predicted_rad[model] - self.readings_rad
+
+
+# Measures the error that a fit leaves, for the predictive band.
+
+_GROWTHS_S_RAD = np.array([0, 0.25, 0.5, 1, 2, 4])
+
+
+def measure_error_bound(
+    bench: ArmProblem, replays: Sequence[Replay], samples: Values
+) -> ErrorBound:
+    """Return the leftover with which the band just covers its share of these replays."""
+    problem = bench.least_squares([replay.window for replay in replays])
+    members = {name: rows[:MEMBERS] for name, rows in samples.items()}
+    unknown = np.concatenate(problem.each(members, lambda _, predicted: unknown_rad(predicted)))
+    errors = np.concatenate([replay.errors_rad("full") for replay in replays])
+    activity = np.concatenate(
+        [activity_rad_s(each.window.motion.time_s, each.predicted_rad["full"]) for each in replays]
+    )
+    needed_rad = np.sqrt((errors**2 - unknown**2).clip(min=0))
+    # A joint that was not logged takes after all the others.
+    read = ~np.isnan(needed_rad)
+    cells = [np.s_[rows, j] if rows.any() else read for j, rows in enumerate(read.T)]
+    fits = [_quantile_line(needed_rad[each], activity[each]) for each in cells]
+    return ErrorBound(*np.transpose(fits))
+
+
+def _quantile_line(needed_rad: Floats, activity_rad_s: Floats) -> tuple[float, float]:
+    shapes = 1 + np.outer(_GROWTHS_S_RAD, activity_rad_s)
+    at_rest_rad = np.quantile(needed_rad / shapes, COVERAGE, axis=1)
+    excess = needed_rad - at_rest_rad[:, None] * shapes
+    best = np.maximum(COVERAGE * excess, (COVERAGE - 1) * excess).sum(axis=1).argmin()
+    return at_rest_rad[best], at_rest_rad[best] * _GROWTHS_S_RAD[best]
+
+
+# Looks at the error that is left: where it lies, at which frequencies, and why.
+
+_SETTLING_S = 0.3
+_SPECTRUM_STEP_S = 0.02
+_SPECTRUM_SAMPLES = 100
+_LEAST_COHERENCE = 0.6
+_LEAST_COMMAND_RAD = RAD_PER_TICK / 2
+_CLEARLY = 1.5
+_MAIN = ("delay", "stiffness", "damping", "friction", "armature", "torque_limit")
+
+
+def tip_error_mm(
+    base: BaseModel, calibration: Calibration, replays: Sequence[Replay], model: str
+) -> float:
+    """Return the RMS distance between the tool tips at the measured and at the predicted angles."""
+    predicted = np.concatenate([replay.predicted_rad[model] for replay in replays])
+    measured = np.concatenate([replay.readings_rad for replay in replays])
+    counted = np.concatenate([replay.counted for replay in replays])
+    poses_rad = np.array([predicted, np.where(np.isnan(measured), predicted, measured)])[:, counted]
+    batch = Batch(base.model, 2 * int(counted.sum()), nthread=1)
+    batch.qpos = calibration.frames.arm_to_model(np.concatenate(poses_rad))
+    origins_m, frames = batch.bind("xpos")[:, base.tool_body], batch.bind("xmat")[:, base.tool_body]
+    batch.forward(stage=mjtStage.mjSTAGE_POS)
+    one_m, other_m = (origins_m + frames.reshape(-1, 3, 3) @ base.tip_in_tool_m).reshape(2, -1, 3)
+    return 1000 * float(np.sqrt(np.mean(np.sum((one_m - other_m) ** 2, axis=1))))
+
+
+def repeatability_rad(recordings: Sequence[Recording], replays: Sequence[Replay]) -> Floats | None:
+    """Return how far each joint strays from its own mean path, if a plan repeated a segment.
+
+    It compares the passes' residuals, because friction makes each begin where the last one ended.
+    """
+    differences = []
+    for log, recording in enumerate(recordings):
+        repeats = [each for each in recording.segments if each.role == "repeat"]
+        own = [each for each in replays if each.window.log == log and each.counted_s]
+        if len(repeats) > 1 and own:
+            time_s = np.concatenate([each.window.motion.time_s for each in own])
+            errors_rad = np.concatenate([each.errors_rad("full") for each in own])
+            counted = np.isfinite(errors_rad).any(axis=1)
+            into_s = np.arange(_SETTLING_S, repeats[0].end_s - repeats[0].start_s, 0.005)
+            rows = np.searchsorted(time_s[counted], [each.start_s + into_s for each in repeats])
+            differences += list(np.diff(errors_rad[counted].take(rows, 0, mode="clip"), axis=0))
+    if not differences:
+        return None
+    return np.asarray(np.sqrt(np.mean(np.nan_to_num(np.concatenate(differences)) ** 2, axis=0) / 2))
+
+
+def errors_by_segment(
+    recordings: Sequence[Recording], replays: Sequence[Replay]
+) -> dict[str, Floats]:
+    """Return the full model's errors for each kind of segment in a plan, or else for each log."""
+    parts = defaultdict(list)
+    for replay in replays:
+        recording, time_s = recordings[replay.window.log], replay.window.motion.time_s
+        errors_rad = replay.errors_rad("full")
+        status = "held out" if replay.window.held_out else "fitted"
+        spans = [
+            (each.name.partition(":")[0], each.start_s, each.end_s) for each in recording.segments
+        ]
+        for name, start_s, end_s in spans or [(recording.name, -np.inf, np.inf)]:
+            rows = errors_rad[(start_s <= time_s) & (time_s < end_s)]
+            if np.isfinite(rows).any():
+                parts[f"{name}, {status}"].append(rows)
+    return {name: np.concatenate(rows) for name, rows in parts.items()}
+
+
+def spectra(replays: Sequence[Replay]) -> tuple[Floats, dict[str, Floats], dict[str, Floats]]:
+    """Estimate spectra by Welch's method, with a column for each joint.
+
+    Returns:
+        The frequencies. Each model's error, as an RMS angle per √Hz. The response from command to
+        angle, measured and of each model, which is NaN where commands do not explain the angle.
+    """
+    pieces = defaultdict(list)
+    for replay in replays:
+        for name, transforms in _transforms(replay):
+            pieces[name].append(transforms)
+    frequencies_hz = np.fft.rfftfreq(_SPECTRUM_SAMPLES, _SPECTRUM_STEP_S)[1:]
+    if not pieces:
+        return frequencies_hz, {}, {}
+    angles = {name: np.concatenate(each) for name, each in pieces.items()}
+    commands = angles.pop("commanded")
+    power = np.mean(np.abs(commands) ** 2, axis=0) + 1e-30
+    responses = {name: np.mean(x * commands.conj(), axis=0) / power for name, x in angles.items()}
+    measured = angles.pop("measured")
+    explained = np.abs(responses["measured"]) ** 2 * power
+    clear = explained > _LEAST_COHERENCE * np.mean(np.abs(measured) ** 2, axis=0)
+    clear &= power > _LEAST_COMMAND_RAD**2
+    errors = {
+        name: np.sqrt(np.mean(np.abs(x - measured) ** 2, axis=0)) for name, x in angles.items()
+    }
+    return (
+        frequencies_hz,
+        errors,
+        {name: np.where(clear, x, np.nan) for name, x in responses.items()},
+    )
+
+
+def _transforms(replay: Replay) -> Iterator[tuple[str, NDArray[np.complex128]]]:
+    """Yield each signal's transforms by piece, frequency and joint, over unbroken pieces."""
+    motion, taper = replay.window.motion, np.hanning(_SPECTRUM_SAMPLES)
+    time_s = np.arange(replay.window.start_s, replay.window.end_s, _SPECTRUM_STEP_S)
+    if len(time_s) < _SPECTRUM_SAMPLES:
+        return
+    taper *= np.sqrt(2 * _SPECTRUM_STEP_S / np.sum(taper**2))
+    rows = np.searchsorted(motion.time_s, time_s).clip(max=len(motion.time_s) - 1)
+
+    def pieces(values: Floats) -> Floats:
+        return sliding_window_view(values[rows], _SPECTRUM_SAMPLES, axis=0)[
+            :: _SPECTRUM_SAMPLES // 2
+        ]
+
+    whole = np.isfinite(pieces(replay.readings_rad)).all(axis=2, keepdims=True)
+    signals = {"commanded": motion.commands_at(motion.time_s), "measured": replay.readings_rad}
+    for name, values in (signals | dict(replay.predicted_rad)).items():
+        kept = np.where(whole, pieces(values), 0)
+        transforms = np.fft.rfft((kept - kept.mean(axis=2, keepdims=True)) * taper)
+        yield name, transforms[..., 1:].transpose(0, 2, 1)
+
+
+def likely_cause(
+    joint: int,
+    errors_rad: tuple[float, float],
+    repeat_rad: float,
+    intervals: Mapping[str, Interval],
+    flawed_logs: bool,
+) -> tuple[str, str]:
+    """Name what keeps a joint's error from being lower, given its fitted and its held-out RMS."""
+    fitted_rad, held_out_rad = errors_rad
+    if held_out_rad < _CLEARLY * max(repeat_rad, RAD_PER_TICK * 2 / 3):
+        return "none", "It is about what the encoder and the arm's own repeatability allow."
+    if bounded := [name for name in _MAIN if intervals[name].at_bound[joint]]:
+        return "bound", f"The fit pressed {' and '.join(bounded)} against a bound."
+    if held_out_rad > _CLEARLY * fitted_rad:
+        return "experiment", "It is much lower on the fitted motion, which is too unlike this."
+    if flawed_logs:
+        return "data", "The logs have made-up stamps, or much was left out of them."
+    return "structure", "It is as high on the fitted motion, so more of that would not help."
+
 
 MODELS = ("stock", "drop_in", "full")
 _LEAST_SCORED_S = 0.3
@@ -23,24 +235,26 @@ _LEAST_SCORED_S = 0.3
 def replay_models(
     stock: mujoco.MjModel,
     drop_in: mujoco.MjModel,
-    fit: ArmFit,
+    calibration: Calibration,
     windows: Sequence[Window],
+    exclusions: Sequence[Exclusion],
     pool: Executor,
 ) -> list[Replay]:
-    """Replay the windows that are scored through the stock model and both fitted ones."""
+    """Replay windows through the stock model and both fitted ones."""
     drop_in.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
     # Anyone would line the gripper's zero up, calibrated or not.
-    stock_offsets_rad = fit.calibration.offsets_rad * (np.array(JOINTS) == "gripper")
+    offsets_rad = calibration.offsets_rad * calibration.robot.is_gripper
+    stock_frames = JointFrames(np.ones_like(offsets_rad), offsets_rad)
 
     def replay(window: Window) -> Replay:
-        as_logged = window.motion.mapped(np.ones(len(JOINTS)), stock_offsets_rad)
+        as_logged = window.motion.mapped(stock_frames.arm_to_model)
         predicted_rad = {
-            "stock": replay_mjcf(stock, as_logged) - stock_offsets_rad,
-            **replay_fitted(drop_in, fit.calibration, window.motion),
+            "stock": stock_frames.model_to_arm(replay_mjcf(stock, as_logged)),
+            **replay_fitted(drop_in, calibration, window.motion),
         }
-        return Replay(window, window.counted(fit.exclusions), predicted_rad)
+        return Replay(window, window.counted(exclusions), predicted_rad)
 
-    replays = list(pool.map(replay, scored(windows, fit.accelerations)))
+    replays = list(pool.map(replay, windows))
     if sum(each.counted_s for each in replays) < _LEAST_SCORED_S:
         raise InputError(
             "no model can be scored: all the held-out motion looks like contact. Was the arm "
@@ -59,18 +273,22 @@ def replay_fitted(
     drop_in: mujoco.MjModel, calibration: Calibration, motion: Motion
 ) -> dict[str, Floats]:
     """Return the drop-in's and the full model's angles. Like ``motion``, in the arm's frame."""
-    signs, offsets_rad = calibration.signs, calibration.offsets_rad
-    mapped = motion.mapped(signs, offsets_rad)
+    frames = calibration.frames
+    mapped = motion.mapped(frames.arm_to_model)
     return {
-        "drop_in": signs * (replay_mjcf(drop_in, mapped) - offsets_rad),
-        "full": signs * (replay_full(drop_in, calibration, mapped) - offsets_rad),
+        "drop_in": frames.model_to_arm(replay_mjcf(drop_in, mapped)),
+        "full": frames.model_to_arm(replay_full(drop_in, calibration, mapped)),
     }
 
 
 def errors_deg(replays: Sequence[Replay], model: str) -> dict[str, float]:
     """Return the RMS error of each joint that was read and, as ``arm``, of all but the gripper."""
     errors = np.degrees(np.concatenate([replay.errors_rad(model) for replay in replays]))
-    columns = {"arm": errors[:, :-1], **dict(zip(JOINTS, errors.T, strict=True))}
+    robot = replays[0].window.robot
+    columns = {
+        "arm": errors[:, robot.is_arm],
+        **dict(zip(robot.joint_names, errors.T, strict=True)),
+    }
     return {
         name: float(np.sqrt(np.nanmean(column**2)))
         for name, column in columns.items()

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,16 +10,38 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa  # type: ignore[import-untyped]
+from huggingface_hub import constants, snapshot_download
 from pyarrow.parquet import ParquetFile  # type: ignore[import-untyped]
 
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats, Ints
 from sim2real_calib.errors import InputError
 from sim2real_calib.logs.names import choose_arm
-from sim2real_calib.logs.old_zero import to_mid_range
 from sim2real_calib.logs.options import ReadOptions
 from sim2real_calib.logs.recording import Channel, Recording
-from sim2real_calib.logs.units import to_radians
+from sim2real_calib.logs.units import to_mid_range, to_radians
+
+# Finds a LeRobot data set by its Hub id.
+
+
+def find_data_set(repo_id: str) -> Path:
+    """Return the folder in which LeRobot recorded it, or else fetch its tables, without videos."""
+    home = Path(os.environ.get("HF_LEROBOT_HOME", f"{constants.HF_HOME}/lerobot")).expanduser()
+    if (home / repo_id / "meta" / "info.json").is_file():
+        return home / repo_id
+    Info.load(_download(repo_id, ["meta/info.json"]))  # Refuses before the long download.
+    return _download(repo_id, ["meta/info.json", "data/*.parquet"])
+
+
+def _download(repo_id: str, patterns: list[str]) -> Path:
+    try:
+        return Path(snapshot_download(repo_id, repo_type="dataset", allow_patterns=patterns))
+    except Exception as error:  # Its HTTP library's errors share no root with its own.
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"there is no such file or folder, and the Hub gave no such data set ({cause})"
+        ) from error
+
 
 MAX_FRAMES = 5_000_000
 _MAX_COUNT = 10**9

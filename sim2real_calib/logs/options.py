@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from sim2real_calib.paths import optional_path
+from sim2real_calib.files import optional_path
 
 type Units = Literal["radians", "degrees", "normalised", "ticks"]
 

@@ -8,14 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from sim2real_calib.errors import InputError
-from sim2real_calib.logs.csv_log import read_csv
+from sim2real_calib.files import PathLike
+from sim2real_calib.logs.csv_log import read_csv, read_sage
 from sim2real_calib.logs.names import choose_arm, whole_arms
-from sim2real_calib.logs.old_zero import to_mid_range
 from sim2real_calib.logs.options import INFER, ReadOptions
 from sim2real_calib.logs.recording import Recording
-from sim2real_calib.logs.sage import read_sage
-from sim2real_calib.logs.units import to_radians
-from sim2real_calib.paths import PathLike
+from sim2real_calib.logs.units import to_mid_range, to_radians
 
 _BAG_FILE = re.compile(r".*\.(mcap|db3)(\.zstd)?")
 _HUB_ID = re.compile(r"\w[\w-]*/\w[\w.-]*(?<!\.csv)")
@@ -63,7 +61,7 @@ def _read(path: Path, options: ReadOptions) -> Recording:
             "it is not a bag, a LeRobot data set or a SAGE run. If it holds several logs, name "
             f"them, as in {path}/*"
         )
-    from sim2real_calib.logs.bag import read_bag
+    from sim2real_calib.logs.rosbag.reader import read_bag
 
     return read_bag(path, options)
 
@@ -73,7 +71,7 @@ def _read_data_set(path: Path, options: ReadOptions, on_hub: bool) -> Recording:
 
     if not on_hub:
         return read_data_set(path, str(path), options)
-    from sim2real_calib.logs.hub import find_data_set
+    from sim2real_calib.logs.data_set import find_data_set
 
     return read_data_set(find_data_set(str(path)), str(path), options)
 

@@ -1,14 +1,21 @@
 """The one form in which every log reaches the fit."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress, pairwise
 from typing import Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from sim2real_calib.arm.robot import Robot
+from sim2real_calib.arm.so101 import SO101
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
 
+type Registers = Mapping[str, Mapping[str, int]]
+"""Raw servo registers by joint, under LeRobot's register names."""
 type Role = Literal["transit", "fit", "repeat", "held_out"]
 
 
@@ -54,22 +61,226 @@ class Recording:
         channels: ``<joint>_cmd``, each value held until the next, and ``<joint>_pos``, in radians.
             Zero is the middle of the joint's LeRobot range.
         segments: The plan, where the log has one.
-        registers: Raw servo registers by joint, under LeRobot's register names.
+        registers: The servos' settings, where they were logged.
         supply_v: The median supply voltage, where it was logged.
         notes: What a reader of the report should know about this log, such as why it ended early.
         episodes: Where each of a data set's episodes starts, by its number. Gaps lie between them.
         nominal_fps: The frame rate from which the stamps were made up, if they were not measured.
         units: Those in which the log was written, and how that is known.
         half_ranges_rad: How far joints travel from their zero, where the log's units show it.
+        robot: What it is a log of.
     """
 
     name: str
     channels: Mapping[str, Channel]
     segments: tuple[Segment, ...] = ()
-    registers: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    registers: Registers = field(default_factory=dict)
     supply_v: float | None = None
     notes: tuple[str, ...] = ()
     episodes: Mapping[int, float] = field(default_factory=dict)
     nominal_fps: float | None = None
     units: str = "radians"
     half_ranges_rad: Mapping[str, float] = field(default_factory=dict)
+    robot: Robot = SO101
+
+    @classmethod
+    def from_arrays(
+        cls,
+        time_s: ArrayLike,
+        commands_rad: ArrayLike,
+        positions_rad: ArrayLike,
+        *,
+        name: str = "arrays",
+        robot: Robot = SO101,
+    ) -> Self:
+        """Make a log of rows that each hold a reading, and the command that was sent then.
+
+        Args:
+            time_s: Each row's time.
+            commands_rad: A column for each of the robot's joints, in their order. A gripper's may
+                be left out. Zero is the middle of the joint's LeRobot range.
+            positions_rad: Likewise. NaN is a sample that was not taken.
+            name: What the report calls this log.
+            robot: What it is a log of.
+
+        Raises:
+            InputError: The shapes do not match.
+        """
+        stamps_s, channels = np.array(time_s, dtype=float), {}
+        for kind, rows in (("cmd", commands_rad), ("pos", positions_rad)):
+            columns = np.array(rows, dtype=float).T
+            joints = (
+                robot.joint_names
+                if columns.shape[:1] == robot.is_arm.shape
+                else robot.names_of(robot.is_arm)
+            )
+            if stamps_s.ndim != 1 or columns.shape != (len(joints), len(stamps_s)):
+                raise InputError(
+                    f"{name} needs a row for each of its {stamps_s.size} times and a column for "
+                    "each of "
+                    f"{', '.join(robot.joint_names)}, but has the shape {columns.T.shape}"
+                )
+            for joint, values in zip(joints, columns, strict=True):
+                channels[f"{joint}_{kind}"] = Channel.of_samples(stamps_s, values)
+        return cls(name, channels, robot=robot)
+
+
+# A recording as the arrays that a simulation needs.
+
+MAX_DURATION_S = 24 * 3600
+_MAX_PERIOD_S = 0.25
+MAX_ANGLE_RAD = 6.3
+
+
+@dataclass(frozen=True)
+class Motion:
+    """Commands and readings on one clock, with a column for each joint.
+
+    Attributes:
+        command_time_s: When each row of commands was sent. It holds until the next.
+        commands: The commands.
+        time_s: When each row of readings was taken.
+        readings: The readings, NaN where one is missing.
+    """
+
+    command_time_s: Floats
+    commands: Floats
+    time_s: Floats
+    readings: Floats
+
+    @property
+    def duration_s(self) -> float:
+        return float(self.time_s[-1] - self.time_s[0])
+
+    def between(self, start_s: float, end_s: float) -> Self:
+        """Return the readings from ``start_s`` to before ``end_s``, with their commands."""
+        read = slice(*np.searchsorted(self.time_s, (start_s, end_s)))
+        first, last = np.searchsorted(self.command_time_s, (start_s, end_s), side="right")
+        sent = slice(max(first - 1, 0), max(last, 1))
+        return type(self)(
+            self.command_time_s[sent], self.commands[sent], self.time_s[read], self.readings[read]
+        )
+
+    def mapped(self, convert: Callable[[Floats], Floats]) -> Self:
+        """Return the motion in another frame, such as with ``JointFrames.arm_to_model``."""
+        return replace(self, commands=convert(self.commands), readings=convert(self.readings))
+
+    def steps_s(self, step_s: float) -> Floats:
+        """Return the start of each simulation step that it takes to pass the last reading."""
+        return float(self.time_s[0]) + step_s * np.arange(int(self.duration_s / step_s) + 1.0)
+
+    def commands_at(self, time_s: Floats) -> Floats:
+        # The nanosecond keeps rounding from moving a command that lies on a step to the next one.
+        rows = np.searchsorted(self.command_time_s, time_s + 1e-9, side="right") - 1
+        return self.commands[np.maximum(rows, 0)]
+
+    def mean_commands(self, step_s: float) -> Floats:
+        """Return the mean command over each step, so that long steps do not round the stamps."""
+        return self.commands_over(np.append(steps_s := self.steps_s(step_s), steps_s[-1] + step_s))
+
+    def commands_over(self, edges_s: Floats) -> Floats:
+        """Return the mean command between each two of these times."""
+        knots_s = np.union1d(edges_s[[0, -1]], self.command_time_s)
+        held = self.commands_at(knots_s[:-1]) * np.diff(knots_s)[:, None]
+        areas = np.pad(np.cumsum(held, axis=0), ((1, 0), (0, 0)))
+        return np.diff(interpolate(edges_s, knots_s, areas), axis=0) / np.diff(edges_s)[:, None]
+
+    def readings_at(self, time_s: Floats) -> Floats:
+        """Interpolate the readings. A joint that has none is taken to be at its command."""
+        columns = self.commands_at(time_s)
+        for index, values in enumerate(self.readings.T):
+            if (taken := ~np.isnan(values)).any():
+                columns[:, index] = np.interp(time_s, self.time_s[taken], values[taken])
+        return columns
+
+
+def interpolate(time_s: Floats, known_s: Floats, columns: Floats) -> Floats:
+    return np.column_stack([np.interp(time_s, known_s, column) for column in columns.T])
+
+
+def moving_average(columns: Floats, width: int) -> Floats:
+    padded = np.pad(columns, ((width // 2 + 1, (width - 1) // 2), (0, 0)), mode="edge")
+    sums = np.cumsum(padded, axis=0)
+    return (sums[width:] - sums[:-width]) / width
+
+
+def arm_motion(recording: Recording) -> Motion:
+    """Return a robot's motion, in its own frame. A gripper that was not logged stays at zero."""
+    robot = recording.robot
+    pairs = [(f"{joint}_cmd", f"{joint}_pos") for joint in robot.joint_names]
+    logged = robot.is_arm | [recording.channels.keys() >= set(pair) for pair in pairs]
+    needed = [name for pair in compress(pairs, logged) for name in pair]
+    if missing := [name for name in needed if name not in recording.channels]:
+        raise InputError(
+            f"{recording.name} has no values for {', '.join(missing)}. "
+            f"It holds {', '.join(recording.channels) or 'nothing but time'}."
+        )
+    for name in needed:
+        if (peak := np.abs(recording.channels[name].values).max()) > MAX_ANGLE_RAD:
+            raise InputError(
+                f"{recording.name}: {name} reaches {peak:.4g} rad, which no joint can. "
+                "Commands and positions must be in one unit, such as radians."
+            )
+    motion = gather_motion(recording, needed[::2], needed[1::2])
+    if logged.all():
+        return motion
+    commands = np.zeros((len(motion.commands), len(logged)))
+    readings = np.full((len(motion.readings), len(logged)), np.nan)
+    commands[:, logged], readings[:, logged] = motion.commands, motion.readings
+    return replace(motion, commands=commands, readings=readings)
+
+
+def gather_motion(recording: Recording, sent: Sequence[str], read: Sequence[str]) -> Motion:
+    """Put the channels of these names side by side, as commands and as readings."""
+    inputs, outputs = ([recording.channels[name] for name in names] for names in (sent, read))
+    time_s = _stamps_s(outputs)
+    command_time_s = _stamps_s(inputs) if inputs else time_s[:1]
+    if len(time_s) == 1:  # A replay needs no more than the first position.
+        time_s = np.union1d(time_s, command_time_s[command_time_s > time_s[0]])
+    _check_clock(recording, time_s)
+    commands = np.zeros((len(command_time_s), len(inputs)))
+    for index, channel in enumerate(inputs):
+        rows = np.searchsorted(channel.time_s, command_time_s, side="right") - 1
+        commands[:, index] = channel.values[np.maximum(rows, 0)]
+    readings = np.full((len(time_s), len(outputs)), np.nan)
+    for index, channel in enumerate(outputs):
+        readings[np.searchsorted(time_s, channel.time_s), index] = channel.values
+    return Motion(command_time_s, commands, time_s, readings)
+
+
+def split_episodes(recording: Recording, motion: Motion) -> list[Motion]:
+    """Return each episode of a data set, or else the whole motion."""
+    if not recording.episodes:
+        return [motion]
+    parts = (motion.between(*span) for span in pairwise([*recording.episodes.values(), np.inf]))
+    return [part for part in parts if len(part.time_s)]
+
+
+def _stamps_s(channels: Sequence[Channel]) -> Floats:
+    if all(channel.time_s is channels[0].time_s for channel in channels):
+        return channels[0].time_s
+    return np.unique(np.concatenate([channel.time_s for channel in channels]))
+
+
+def _check_clock(recording: Recording, time_s: Floats) -> None:
+    name = recording.name
+    if len(time_s) < 2:
+        raise InputError(f"{name} has only one time stamp")
+    if (period_s := np.median(np.diff(time_s))) > _MAX_PERIOD_S:
+        raise InputError(
+            f"{name} has a reading every {period_s:.4g} s. Time must be in seconds, "
+            f"with at least {1 / _MAX_PERIOD_S:.0f} readings a second."
+        )
+    if time_s[-1] - time_s[0] > MAX_DURATION_S and not recording.episodes:
+        raise InputError(f"{name} spans more than {MAX_DURATION_S // 3600} hours. Split it.")
+
+
+# The hash by which a calibration names the logs that it was given.
+
+
+def digest(recording: Recording) -> str:
+    """Hash the stamps and values as read, which a change of format or a move leaves alone."""
+    hashed = hashlib.sha256()
+    for _, channel in sorted(recording.channels.items()):
+        hashed.update(channel.time_s.tobytes() + channel.values.tobytes())
+    return hashed.hexdigest()

@@ -3,18 +3,88 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from sim2real_calib.arm.calibration import ArmCalibration, JointCalibration
-from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK, TICKS_PER_TURN
+from sim2real_calib.arm.lerobot_calibration import ArmCalibration, JointCalibration
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.sts3215 import RAD_PER_TICK, TICKS_PER_TURN
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
-from sim2real_calib.logs.encoder import Step, encoder_steps
-from sim2real_calib.logs.motion import MAX_ANGLE_RAD
 from sim2real_calib.logs.names import ARM_JOINTS
 from sim2real_calib.logs.options import ReadOptions, Units
-from sim2real_calib.logs.recording import Channel, Recording
+from sim2real_calib.logs.recording import MAX_ANGLE_RAD, Channel, Recording
+
+# Finds the encoder's step in readings of any unit.
+
+_LEAST_LEVELS = 12
+_OFF_GRID = 0.2
+
+
+class Step(NamedTuple):
+    """What one tick reads as, and the share by which the values' rounding may have changed that."""
+
+    size: float
+    doubt: float
+
+    def matches(self, size: float) -> bool:
+        return abs(self.size / size - 1) <= self.doubt
+
+
+def encoder_steps(readings: Mapping[str, Floats]) -> dict[str, Step]:
+    """Return the step of each joint that shows one. Smoothed or coarsely rounded values do not."""
+    steps = {joint: step for joint, values in readings.items() if (step := _step(values))}
+    if any(all(step.matches(10.0**-n) for step in steps.values()) for n in range(1, 8)):
+        return {}  # That is the last decimal that was written.
+    return steps
+
+
+@np.errstate(all="ignore")  # Absurd values overflow, and then show no step.
+def _step(values: Floats) -> Step | None:
+    levels = np.unique(values)
+    if len(levels) < _LEAST_LEVELS:
+        return None
+    rises = np.diff(levels)
+    size = rises[rises < 1.5 * np.quantile(rises, 0.05)].mean()
+    for most in (3, np.inf):  # Short rises make the size exact enough to count the long ones.
+        counts = np.rint(rises / size)
+        size = rises[counts <= most].sum() / counts[counts <= most].sum()
+    ticks = (levels - levels[0]) / size
+    off = np.abs(ticks - np.rint(ticks)).max()
+    if not off <= _OFF_GRID or np.sum(counts == 1) < 3:
+        return None
+    # LeRobot's turn of 4095 ticks must pass for one of 4096.
+    return Step(float(size), float(3e-4 + 3 * off / ticks[-1]))
+
+
+# Recognises logs whose zero is the arm stretched out, and moves it to mid-range.
+
+_BEYOND_RAD = 2.2
+"""Neither lift nor elbow gets this far from mid-range, but both do from the old zero."""
+_OVERSHOOT_RAD = 0.5
+
+
+def to_mid_range(recording: Recording, known_old: bool = False) -> Recording:
+    """Convert a log in radians, if it is ``known_old`` or goes where only the old zero allows."""
+    lift, elbow = (recording.channels[f"{j}_pos"].values for j in ("shoulder_lift", "elbow_flex"))
+    # From the old zero, LeRobot counted the lift up as it rose, and the makers' model down.
+    direction = 1 if known_old or np.median(lift) > 0 else -1
+    raised = direction * lift
+    one_sided = min(raised.min(), elbow.min()) > -_OVERSHOOT_RAD
+    if not (known_old or (one_sided and max(raised.max(), elbow.max()) > _BEYOND_RAD)):
+        return recording
+    maps = {"shoulder_lift": (-direction, math.pi / 2), "elbow_flex": (1, -math.pi / 2)}
+    channels = dict(recording.channels)
+    for name, channel in recording.channels.items():
+        if joint_map := maps.get(name.rpartition("_")[0]):
+            channels[name] = Channel(channel.time_s, joint_map[0] * channel.values + joint_map[1])
+    note = (
+        "It uses the old zero, with the arm stretched out. The model does not: its lift is "
+        f"90° {'-' if direction > 0 else '+'} the log's, and its elbow the log's - 90°."
+    )
+    return replace(recording, channels=channels, notes=(*recording.notes, note))
+
 
 _TICK = {"radians": RAD_PER_TICK, "degrees": 360 / TICKS_PER_TURN, "ticks": 1.0}
 _TITLES = {"normalised": "LeRobot's -100..100", "ticks": "encoder ticks"}

@@ -1,16 +1,19 @@
 """The part of a calibration folder that a simulation needs."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
+from zipfile import BadZipFile
 
 import numpy as np
 
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.robot import JointFrames, Robot
+from sim2real_calib.arm.so101 import SO101
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
-from sim2real_calib.model.parameters import Values
+from sim2real_calib.estimation.parameters import Values
 from sim2real_calib.model.priors import FULL
 
 FORMAT = 1
@@ -27,6 +30,11 @@ class Calibration:
 
     signs: Floats
     values: Values
+    robot: Robot = SO101
+
+    @property
+    def frames(self) -> JointFrames:
+        return JointFrames(self.signs, self.offsets_rad)
 
     @property
     def offsets_rad(self) -> Floats:
@@ -47,7 +55,8 @@ class Calibration:
                 "takes such a folder."
             )
         try:
-            joints = [manifest["joints"][joint] for joint in JOINTS]
+            robot = robot_of(manifest, Path(folder))
+            joints = [manifest["joints"][joint] for joint in robot.joint_names]
             values = {}
             for parameter in FULL:
                 owners = [manifest] if parameter.own_spread is None else joints
@@ -57,11 +66,16 @@ class Calibration:
             signs = np.array([joint["sign"] for joint in joints], dtype=float)
             if not np.isfinite(np.concatenate([*values.values()])).all() or (abs(signs) != 1).any():
                 raise ValueError("each value must be a number, and each sign 1 or -1")
-            return cls(signs, values)
+            return cls(signs, values, robot)
         except KeyError as error:
             raise InputError(f"{path} is not a whole calibration: it lacks {error}") from error
         except (ValueError, TypeError) as error:
             raise InputError(f"{path} is not a calibration: {error}") from error
+
+
+def robot_of(manifest: Mapping[str, Any], folder: Path) -> Robot:
+    """Return the robot that a folder describes. One without a description is an SO-101's."""
+    return Robot.from_document(manifest["robot"], folder) if manifest.get("robot") else SO101
 
 
 def read_manifest(folder: str | Path) -> dict[str, Any]:
@@ -80,3 +94,23 @@ def read_manifest(folder: str | Path) -> dict[str, Any]:
             f"to {FORMAT}. Upgrade it."
         )
     return manifest
+
+
+# The joint posterior samples that a calibration folder keeps.
+
+SAMPLES_NAME = "posterior.npz"
+
+
+def load_samples(folder: str | Path) -> Values:
+    """Return the full model's parameters by name, with a row for each sample."""
+    return load_arrays(Path(folder) / SAMPLES_NAME)
+
+
+def load_arrays(path: Path) -> Values:
+    try:
+        with np.load(path) as arrays:
+            return dict(arrays)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
+    except (BadZipFile, ValueError, EOFError) as error:
+        raise InputError(f"{path} is damaged") from error

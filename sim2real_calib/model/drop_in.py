@@ -10,11 +10,10 @@ from collections.abc import Mapping
 import mujoco
 import numpy as np
 
-from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
+from sim2real_calib.estimation.parameters import Values
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import Calibration
-from sim2real_calib.model.parameters import Values
 from sim2real_calib.model.priors import MOTOR_LAG_S
 
 _RATE_SHARE = -math.expm1(-0.004 / MOTOR_LAG_S) * MOTOR_LAG_S / 0.004
@@ -30,7 +29,9 @@ def build_spec(base: BaseModel, drop_in: Calibration, limits_rad: Floats) -> muj
     """Return the base model with the drop-in's values, and these joint limits in its own frame."""
     spec, values = base.spec.copy(), drop_in.values | {"goal_bias": drop_in.goal_bias_rad}
     _add_payload(spec, base, values.pop("payload").item())
-    for index, (name, actuator) in enumerate(zip(JOINTS, spec.actuators, strict=True)):
+    for index, (name, actuator) in enumerate(
+        zip(base.robot.joint_names, spec.actuators, strict=True)
+    ):
         own = {key: float(value[index]) for key, value in values.items()}
         joint = spec.joint(name)
         joint.damping = own["damping"], own["drag"], 0
@@ -43,7 +44,7 @@ def build_spec(base: BaseModel, drop_in: Calibration, limits_rad: Floats) -> muj
         _set_motor(actuator, own)
         actuator.inheritrange = 0
     set_limits(spec, base, limits_rad, values)
-    for body in spec.joint(JOINTS[0]).parent.parent.find_all("body"):
+    for body in spec.joint(base.robot.joint_names[0]).parent.parent.find_all("body"):
         body.gravcomp = 0
     for key in spec.keys:
         key.act = []
@@ -52,7 +53,9 @@ def build_spec(base: BaseModel, drop_in: Calibration, limits_rad: Floats) -> muj
 
 def set_limits(spec: mujoco.MjSpec, base: BaseModel, limits_rad: Floats, values: Values) -> None:
     """Limit the joints, and the commands that set their goals, wherever the base model does."""
-    for index, (name, actuator) in enumerate(zip(JOINTS, spec.actuators, strict=True)):
+    for index, (name, actuator) in enumerate(
+        zip(base.robot.joint_names, spec.actuators, strict=True)
+    ):
         joint, ends_rad = spec.joint(name), limits_rad[index]
         if base.model.jnt_limited[index]:
             joint.range = np.degrees(ends_rad) if joint.compiler.degree else ends_rad
@@ -83,7 +86,10 @@ def _set_motor(actuator: mujoco.MjsActuator, own: Mapping[str, float]) -> None:
 
 def _add_payload(spec: mujoco.MjSpec, base: BaseModel, payload_kg: float) -> None:
     """Merge a point mass at the tool tip into the tool's body. Less than none lightens it."""
-    old, body = base.model.body(base.tool_body), spec.joint("wrist_roll").parent
+    old, body = (
+        base.model.body(base.tool_body),
+        spec.joint(base.robot.joint_names[base.robot.tool_joint]).parent,
+    )
     frame = np.empty(9)
     mujoco.mju_quat2Mat(frame, old.iquat)
     inertia = frame.reshape(3, 3) * old.inertia @ frame.reshape(3, 3).T

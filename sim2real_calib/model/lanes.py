@@ -1,24 +1,27 @@
 """Sixteen floats that numba treats as one number, and that the processor computes at once.
 
 Code written with ``Lanes`` reads like scalar code, and is vectorised by construction, which numba's
-own vectoriser does not manage for a loop body as long as the servo law. The functions here exist
-only inside compiled code.
+own vectoriser does not manage for a loop body as long as the servo law. Inside compiled code, and
+only there, this module is an array namespace for ``servo_law``.
 """
 
 # mypy: allow-untyped-defs, allow-untyped-calls, allow-untyped-decorators, allow-subclassing-any
 # mypy: disable-error-code="assignment, override"
 # ruff: noqa: ANN001, ANN202, ARG001, ARG005
 
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import extending, types
+from numba import extending, njit, types
 from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 from numpy.typing import NDArray
+
+from sim2real_calib.model import servo_law
 
 WIDTH = 16
 
@@ -102,8 +105,13 @@ def _binary(emit: Callable[..., ir.Value]) -> Callable[[Lanes, Lanes], Lanes]:
     return function
 
 
-smaller = _binary(lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y))
-larger = _binary(lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y))
+minimum = _binary(lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y))
+maximum = _binary(lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y))
+
+
+@njit(forceinline=True)
+def clip(value: Lanes, low: Lanes, high: Lanes) -> Lanes:
+    return maximum(minimum(value, high), low)
 
 
 @extending.intrinsic
@@ -122,6 +130,19 @@ def _record(typing, table, index):
     return None
 
 
+@extending.intrinsic
+def _store_all(typing, row, fields):
+    def lower(context, builder, signature, values):
+        for index, name in enumerate(fields.fields):
+            value = builder.extract_value(values[1], index)
+            builder.store(value, _field(builder, row, values[0], name), align=4)
+        return context.get_dummy_value()
+
+    return types.none(row, fields), lower
+
+
+store: Callable[[LaneRecord, tuple[Lanes, ...]], None] = _store_all
+"""Writes a named tuple to the record's fields of the same names."""
 sqrt: Callable[[Lanes], Lanes] = _sqrt
 record: Callable[[Table, int], LaneRecord] = _record
 
@@ -146,3 +167,8 @@ def _load(context, builder, kind, pointer, name):
 @extending.lower_setattr_generic(_RecordType)
 def _store(context, builder, signature, values, name):
     builder.store(values[1], _field(builder, signature.args[0], values[0], name), align=4)
+
+
+# This lets compiled code call the law's plain functions, and leaves them as they are for Python.
+for _, _function in inspect.getmembers(servo_law, inspect.isfunction):
+    extending.register_jitable(forceinline=True)(_function)

@@ -10,24 +10,18 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch
 
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.robot import JointFrames
 from sim2real_calib.arrays import Floats
-from sim2real_calib.model.base import TOOL_JOINT, BaseModel
+from sim2real_calib.model.base import BaseModel
 
-_BLOCK_POSES = 2000
-"""MuJoCo's arrays take 4 kB for each pose, so long paths are done in blocks."""
+_BLOCK_POSES = 2000  # MuJoCo's arrays take 4 kB for each pose, so long paths are done in blocks.
 _NEIGHBOURS = 2  # An acceleration looks this far to either side.
-_BEFORE_TIP = np.arange(len(JOINTS)) <= TOOL_JOINT
-_OUTER = np.maximum.outer(*[np.arange(len(JOINTS))] * 2)
-_INNER = np.minimum.outer(*[np.arange(len(JOINTS))] * 2)
 
 
 @dataclass(frozen=True)
-class Mounting:
-    """How the arm differs from the base model: model angle = sign × reported angle + offset."""
+class Mounting(JointFrames):
+    """How the arm differs from the base model: signs, offsets and a mass at the tool tip."""
 
-    signs: Floats
-    offsets_rad: Floats
     payload_kg: float
 
 
@@ -60,7 +54,7 @@ def _loads(base: BaseModel, mounting: Mounting, path_rad: Floats, period_s: floa
     model, signs, payload_kg = base.model, mounting.signs, mounting.payload_kg
     speed_rad_s = signs * _rate(path_rad, period_s)
     batch = Batch(model, len(path_rad), nthread=1)
-    batch.qpos, batch.qvel = signs * path_rad + mounting.offsets_rad, speed_rad_s
+    batch.qpos, batch.qvel = mounting.arm_to_model(path_rad), speed_rad_s
     fields = ("xaxis", "xanchor", "subtree_com", "xpos", "xmat", "M", "qfrc_bias")
     axes, anchors_m, centres_m, origins_m, frames, packed, bias_nm = map(batch.bind, fields)
     batch.forward(stage=mujoco.mjtStage.mjSTAGE_VEL)
@@ -73,7 +67,7 @@ def _loads(base: BaseModel, mounting: Mounting, path_rad: Floats, period_s: floa
     # The payload is a point mass, whose effect is linear in its mass.
     tool_frames = frames[:, base.tool_body].reshape(-1, 3, 3)
     tip_m = origins_m[:, base.tool_body] + tool_frames @ base.tip_in_tool_m
-    levers_m = (tip_m[:, None] - anchors_m) * _BEFORE_TIP[:, None]
+    levers_m = (tip_m[:, None] - anchors_m) * base.robot.is_arm[:, None]
     jacobian = np.cross(axes, levers_m)
     tip_inertia = jacobian @ jacobian.transpose(0, 2, 1)
     felt_m_s2 = np.einsum("nj,njx->nx", speed_rad_s, _rate(jacobian, period_s)) - model.opt.gravity
@@ -85,7 +79,8 @@ def _loads(base: BaseModel, mounting: Mounting, path_rad: Floats, period_s: floa
     moments = model.body_subtreemass[bodies, None] * (centres_m[:, bodies] - anchors_m)
     swings = np.cross(axes, moments + payload_kg * levers_m)
     tilts = np.cross(axes, model.opt.gravity)
-    hessian = (tilts @ swings.transpose(0, 2, 1))[:, _INNER, _OUTER]
+    inner, outer = np.sort(np.indices((model.nv, model.nv)), axis=0)  # Of each pair of joints.
+    hessian = (tilts @ swings.transpose(0, 2, 1))[:, inner, outer]
 
     return Loads(
         inertia_kgm2=(inertia_kgm2 + payload_kg * tip_inertia) * np.outer(signs, signs),

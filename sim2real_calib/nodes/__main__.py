@@ -6,9 +6,9 @@ from contextlib import closing
 from functools import partial
 from importlib import import_module
 
+from sim2real_calib.activity import Activity
+from sim2real_calib.control.interrupts import catch_interrupts
 from sim2real_calib.nodes import NODES
-from sim2real_calib.nodes.activity import Activity
-from sim2real_calib.safety.interrupts import catch_interrupts
 
 
 def main(name: str) -> None:

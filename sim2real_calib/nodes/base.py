@@ -21,11 +21,11 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
+from sim2real_calib.activity import Activity
+from sim2real_calib.control.interrupts import Interrupts
 from sim2real_calib.errors import CalibError, InputError
-from sim2real_calib.logs import topics
-from sim2real_calib.logs.topics import Topic
-from sim2real_calib.nodes.activity import Activity
-from sim2real_calib.safety.interrupts import Interrupts
+from sim2real_calib.logs.rosbag import topics
+from sim2real_calib.logs.rosbag.topics import Topic
 
 _TYPES = {
     topics.JOINT_STATE: JointState,

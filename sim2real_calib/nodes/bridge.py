@@ -4,19 +4,19 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from sim2real_calib.arm.bus import LeRobotBus
-from sim2real_calib.arm.calibration import ArmCalibration, find_calibration
+from sim2real_calib.arm.lerobot_calibration import ArmCalibration, find_calibration
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.arm.virtual.port import virtual_port
+from sim2real_calib.control.bridge import Bridge, BridgeSettings, steady_clock
+from sim2real_calib.control.run import MAX_PAUSE_S, Phase
 from sim2real_calib.errors import CalibError, InputError
-from sim2real_calib.logs import topics
-from sim2real_calib.logs.topics import JointSample, Topic
+from sim2real_calib.logs.rosbag import topics
+from sim2real_calib.logs.rosbag.topics import JointSample, Topic
 from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.nodes.base import RunNode
-from sim2real_calib.safety.bridge import Bridge, BridgeSettings, steady_clock
-from sim2real_calib.safety.last_run import remember
+from sim2real_calib.safety.description import Workspace
 from sim2real_calib.safety.monitor import Stop
-from sim2real_calib.safety.run import MAX_PAUSE_S, Phase
-from sim2real_calib.safety.workspace import Workspace
+from sim2real_calib.safety.preflight import remember
 
 _MODEL_STATES = Topic("model_joint_states", topics.JOINT_STATE)
 _OUTPUTS = (*(topic for topic in topics.RECORDED if topic != topics.PLAN), _MODEL_STATES)

@@ -5,19 +5,19 @@ from functools import partial
 from pathlib import Path
 
 from sim2real_calib.calibrate import check_inputs
-from sim2real_calib.change.baseline import Baseline
-from sim2real_calib.change.findings import Check, Verdict
-from sim2real_calib.change.watch import Watch
+from sim2real_calib.drift.check import Check, Verdict
+from sim2real_calib.drift.evidence import Baseline
+from sim2real_calib.drift.history import CURRENT_NAME, History
+from sim2real_calib.drift.recalibrate import check_bag, check_model, fit_bag
+from sim2real_calib.drift.watch import Watch
 from sim2real_calib.errors import CalibError, InputError
-from sim2real_calib.export.publish import check_free
-from sim2real_calib.export.summary import summarise
-from sim2real_calib.history import CURRENT_NAME, History
-from sim2real_calib.logs import topics
+from sim2real_calib.logs.rosbag import topics
 from sim2real_calib.model.calibration import MJCF_NAME
 from sim2real_calib.nodes.base import RunNode
 from sim2real_calib.nodes.monitor import Monitor
 from sim2real_calib.nodes.worker import Worker
-from sim2real_calib.recalibrate import check_bag, check_model, fit_bag
+from sim2real_calib.results.folder import check_free
+from sim2real_calib.results.summary import summarise
 
 
 class CalibrationNode(RunNode):

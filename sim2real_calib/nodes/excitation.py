@@ -6,14 +6,14 @@ from contextlib import ExitStack
 from std_srvs.srv import Trigger
 
 from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.control.run import Phase
 from sim2real_calib.excitation.designs import find_design
 from sim2real_calib.excitation.plan import fit_plan
 from sim2real_calib.excitation.player import Freshness, Player
-from sim2real_calib.logs import topics
-from sim2real_calib.logs.topics import JointSample, decode_document
+from sim2real_calib.logs.rosbag import topics
+from sim2real_calib.logs.rosbag.topics import JointSample, decode_document
 from sim2real_calib.nodes.base import RunNode
 from sim2real_calib.safety.description import ArmDescription
-from sim2real_calib.safety.run import Phase
 
 
 class ExcitationNode(RunNode):
@@ -26,7 +26,7 @@ class ExcitationNode(RunNode):
         )
         if earlier := self.path("refine", "A calibration to design the plan for instead."):
             self.activity.begin(f"Finding what {earlier} lacks")
-            from sim2real_calib.refine import refined_design  # Slow to import.
+            from sim2real_calib.excitation.optimal_design import refined_design  # Slow to import.
 
             self._design = refined_design(earlier)
             self.activity.end()

@@ -9,9 +9,9 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from sim2real_calib.control.interrupts import catch_interrupts
 from sim2real_calib.errors import CalibError
 from sim2real_calib.nodes import NODES, environment
-from sim2real_calib.safety.interrupts import catch_interrupts
 
 
 def config_folder() -> Path:

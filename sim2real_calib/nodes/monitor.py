@@ -11,17 +11,17 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64MultiArray
 
 from sim2real_calib.arm.so101 import JOINTS
-from sim2real_calib.change.findings import Check
-from sim2real_calib.change.watch import Watch
+from sim2real_calib.drift.check import Check
+from sim2real_calib.drift.history import CURRENT_NAME, History
+from sim2real_calib.drift.recalibrate import check_motion, refit
+from sim2real_calib.drift.watch import Watch
 from sim2real_calib.errors import InputError
-from sim2real_calib.history import CURRENT_NAME, History
-from sim2real_calib.logs import joint_messages, topics
 from sim2real_calib.logs.recording import Recording
+from sim2real_calib.logs.rosbag import foreign, topics
 from sim2real_calib.nodes.base import RunNode
 from sim2real_calib.nodes.worker import Worker
-from sim2real_calib.recalibrate import check_motion, refit
 
-_TYPES = {joint_messages.JOINT_STATE: JointState, joint_messages.ARRAY: Float64MultiArray}
+_TYPES = {topics.JOINT_STATE: JointState, topics.ARRAY: Float64MultiArray}
 _NEVER_BLOCKS = QoSProfile(depth=2000, reliability=ReliabilityPolicy.BEST_EFFORT)
 """A reliable subscriber that falls behind could hold up the arm's driver."""
 _SILENT_TICKS = 5
@@ -65,7 +65,7 @@ class Monitor:
         self._silent_ticks *= kind != "pos"
         arrival_ns = self._node.get_clock().now().nanoseconds
         try:
-            self._watch.add(kind, joint_messages.decode(type_name, data), arrival_ns)
+            self._watch.add(kind, foreign.decode(type_name, data), arrival_ns)
         except (InputError, struct.error) as error:
             text = f"A message on {self._names[kind]} was ignored: {error}"
             self._node.log.warning(text, throttle_duration_sec=60)

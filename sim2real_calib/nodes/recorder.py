@@ -5,14 +5,13 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
+from sim2real_calib.control.run import Phase
 from sim2real_calib.errors import CalibError, InputError
-from sim2real_calib.logs import topics
-from sim2real_calib.logs.bag import is_of_the_run
-from sim2real_calib.logs.bag_writer import BagWriter, McapStorage, Storage
-from sim2real_calib.logs.rosbag2_storage import Rosbag2Storage
-from sim2real_calib.logs.topics import Topic
+from sim2real_calib.logs.rosbag import topics
+from sim2real_calib.logs.rosbag.reader import is_of_the_run
+from sim2real_calib.logs.rosbag.topics import Topic
+from sim2real_calib.logs.rosbag.writer import BagWriter, McapStorage, Rosbag2Storage, Storage
 from sim2real_calib.nodes.base import RunNode
-from sim2real_calib.safety.run import Phase
 
 _TICK_S = 0.1
 # Silence is counted in ticks, not on the clock, so that a stall of this process is not silence.

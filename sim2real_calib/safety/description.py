@@ -1,18 +1,74 @@
 """What the bridge knows of its arm, for the planner and for the bag."""
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
 
 import numpy as np
 
-from sim2real_calib.arm.calibration import ArmCalibration
+from sim2real_calib.arm.lerobot_calibration import ArmCalibration
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
-from sim2real_calib.logs.topics import FORMAT
-from sim2real_calib.safety.envelope import Envelope
-from sim2real_calib.safety.workspace import Workspace
+from sim2real_calib.errors import InputError
+from sim2real_calib.logs.rosbag.topics import FORMAT
+from sim2real_calib.safety.guard import Envelope
+
+# What the user says of the arm's surroundings and of what it carries.
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """Lengths are in the base's frame: x forwards, y to the arm's left, z up from its underside.
+
+    Attributes:
+        table_height_m: The table's surface.
+        tool_length_m: How far a tool reaches beyond the fingertips.
+        payload_kg: The mass at the tip of the fingers or the tool.
+        keep_in_m: The box's back, front, right, left and top. Empty for none.
+        pan_zero_rad: What pan reads when the arm points forwards. Giving it also vouches for pan's
+            sign. Without it, the arm must keep inside the box whichever way pan counts.
+    """
+
+    table_height_m: float = 0.0
+    tool_length_m: float = 0.0
+    payload_kg: float = 0.0
+    keep_in_m: tuple[float, ...] = ()
+    pan_zero_rad: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value, low, high, unit in (
+            ("table height", self.table_height_m, -2, 2, "m"),
+            ("tool length", self.tool_length_m, 0, 0.5, "m"),
+            ("payload", self.payload_kg, 0, 2, "kg"),
+            ("pan zero", self.pan_zero_rad or 0, -2, 2, "rad"),
+        ):
+            if not low <= value <= high:
+                raise InputError(f"the {name} must be {low} to {high} {unit}, not {value:g}")
+        if self.keep_in_m and not _surrounds_base(self.keep_in_m):
+            raise InputError(
+                "the keep-in box must surround the base. Give its back, front, right, left and "
+                "top in metres, such as -0.3 0.5 -0.4 0.4 0.6"
+            )
+
+    def describe(self) -> str:
+        """Return a sentence that states every value, so that a user sees what was understood."""
+        sides = zip(("back", "front", "right", "left", "top"), self.keep_in_m, strict=False)
+        box = ", ".join(f"{side} {distance_m:g}" for side, distance_m in sides)
+        pan_zero = "unknown" if self.pan_zero_rad is None else f"{self.pan_zero_rad:g} rad"
+        return (
+            f"Limits in force: table height {self.table_height_m:g} m; tool length "
+            f"{self.tool_length_m:g} m; payload {self.payload_kg:g} kg; keep-in box "
+            f"{f'{box} m' if box else 'none'}; pan zero {pan_zero}."
+        )
+
+
+def _surrounds_base(box_m: tuple[float, ...]) -> bool:
+    if len(box_m) != 5 or not all(map(math.isfinite, box_m)):
+        return False
+    back, front, right, left, top = box_m
+    return back < 0 < front and right < 0 < left and top > 0
 
 
 @dataclass(frozen=True)

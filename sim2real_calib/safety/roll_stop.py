@@ -4,10 +4,11 @@ Since 0.4.3, LeRobot stores the roll's range as a whole turn, about whichever an
 at. The real travel is about 337°, so a stop can lie anywhere, even right beside the rest pose.
 """
 
-from sim2real_calib.arm.so101 import RAD_PER_TICK, ROLL
+from sim2real_calib.arm.so101 import ROLL
+from sim2real_calib.arm.sts3215 import RAD_PER_TICK
 from sim2real_calib.arrays import Floats
 from sim2real_calib.safety.description import ArmDescription
-from sim2real_calib.safety.loads import Loads
+from sim2real_calib.safety.statics import Statics
 
 FEELING_RAD_S = 0.3
 """About as fast as the light torque turns the roll."""
@@ -25,7 +26,7 @@ def overtravel_rad(arm: ArmDescription) -> float:
 
 def _lead_rad(arm: ArmDescription) -> float:
     """Return the error with which the roll leans on whatever is in its way."""
-    loads = Loads(arm)
+    loads = Statics(arm)
     _, most_duty = loads.explained_duty(arm.rest_rad)
     return float(_LEAN_SHARE * most_duty[ROLL] / loads.duty_per_rad[ROLL])
 

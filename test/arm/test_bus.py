@@ -9,8 +9,8 @@ import pytest
 from lerobot.motors import SerialMotorsBus
 
 from sim2real_calib.arm.bus import BusError, LeRobotBus
-from sim2real_calib.arm.registers import REGISTERS
 from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.sts3215 import REGISTERS
 from sim2real_calib.arm.virtual.port import threaded_port
 from sim2real_calib.arm.virtual.stepped import SteppedBus
 from sim2real_calib.arm.virtual.wire import Wire, packet

@@ -3,8 +3,9 @@ import json
 import numpy as np
 import pytest
 
-from sim2real_calib.arm.calibration import ArmCalibration, find_calibration
-from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK
+from sim2real_calib.arm.lerobot_calibration import ArmCalibration, find_calibration
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.sts3215 import RAD_PER_TICK
 from sim2real_calib.errors import InputError
 
 

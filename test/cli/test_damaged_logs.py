@@ -5,8 +5,8 @@ import pytest
 
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.cli.main import main
-from sim2real_calib.fit.stored import StoredFit
 from sim2real_calib.model.calibration import read_manifest
+from sim2real_calib.results.folder import StoredFit
 
 COLUMNS = ["time", *(f"{joint}_{kind}" for kind in ("cmd", "pos") for joint in JOINTS)]
 

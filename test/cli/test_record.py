@@ -21,9 +21,9 @@ from sim2real_calib.arm.virtual.wire import Wire
 from sim2real_calib.cli.main import main
 from sim2real_calib.cli.record import _next_step
 from sim2real_calib.errors import InputError
-from sim2real_calib.logs import topics
-from sim2real_calib.logs.bag import read_bag
-from sim2real_calib.logs.bag_writer import McapStorage
+from sim2real_calib.logs.rosbag import topics
+from sim2real_calib.logs.rosbag.reader import read_bag
+from sim2real_calib.logs.rosbag.writer import McapStorage
 
 
 class SleepClock:
@@ -47,7 +47,7 @@ class SleepClock:
 @pytest.fixture
 def arm(monkeypatch, tmp_path_factory):
     clock, virtual = SleepClock(), VirtualArm(HiddenArm.from_seed(0))
-    for module in "arm.virtual.port", "safety.bridge", "cli.driving":
+    for module in "arm.virtual.port", "control.bridge", "cli.driving":
         monkeypatch.setattr(f"sim2real_calib.{module}.time", clock)
     monkeypatch.setattr(SerialMotorsBus, "default_timeout", 10_000)  # ms, for a busy machine.
     (path := tmp_path_factory.mktemp("arm") / "arm.json").write_text(virtual.calibration.to_json())
@@ -137,7 +137,7 @@ def test_a_full_disk_parks_and_keeps_what_was_written(record, tmp_path, monkeypa
 
 def test_park_folds_an_arm_that_a_stop_left_holding(arm, record, monkeypatch, capsys):
     def press_twice():
-        monkeypatch.setattr("sim2real_calib.safety.interrupts._ECHO_S", -1)
+        monkeypatch.setattr("sim2real_calib.control.interrupts._ECHO_S", -1)
         signal.raise_signal(signal.SIGINT)
         signal.raise_signal(signal.SIGINT)
 
@@ -208,9 +208,11 @@ def test_the_design_of_a_refined_run_is_never_silent(arm, tmp_path, monkeypatch)
         raise InputError("enough")
 
     lines, repeated = [], threading.Event()
-    monkeypatch.setattr("sim2real_calib.nodes.activity._EVERY_S", 0)
+    monkeypatch.setattr("sim2real_calib.activity._EVERY_S", 0)
     monkeypatch.setattr("sim2real_calib.cli.progress.print", hear, raising=False)
-    monkeypatch.setattr("sim2real_calib.refine.refined_design", design_until_heard_again)
+    monkeypatch.setattr(
+        "sim2real_calib.excitation.optimal_design.refined_design", design_until_heard_again
+    )
     where = ["--port", arm.port, "--lerobot-calibration", str(arm.calibration_path)]
     assert main(["record", *where, "--out", str(tmp_path / "bag"), "--refine", "my_arm"]) == 2
     assert "designing the run that my_arm needs" in lines[0]

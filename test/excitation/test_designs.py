@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from sim2real_calib.excitation import signals
+from sim2real_calib.excitation import plan
 from sim2real_calib.excitation.designs import DESIGNS, Script, chirps_together
-from sim2real_calib.excitation.signals import STEP_S, Peaks
+from sim2real_calib.excitation.plan import STEP_S, Peaks
 
 HOME_RAD, SIGNS = np.array([0, -0.45, -0.15, 0.1, 0, 0]), np.ones(6)
 PEAKS = Peaks(0.3, 1.5, 18.0)
@@ -17,8 +17,8 @@ def shares(signal_rad):
 def test_smooth_signals_meet_one_peak_and_pass_none():
     random = np.random.default_rng(0)
     for signal_rad in (
-        signals.chirp(PEAKS, 3, (0.5, 3)),
-        signals.multisine(PEAKS, 3, TONES_HZ, random),
+        plan.chirp(PEAKS, 3, (0.5, 3)),
+        plan.multisine(PEAKS, 3, TONES_HZ, random),
     ):
         assert max(shares(signal_rad)) == pytest.approx(1)
         assert signal_rad[[0, -1]] == pytest.approx([0, 0])
@@ -27,10 +27,10 @@ def test_smooth_signals_meet_one_peak_and_pass_none():
 def test_chosen_phases_carry_more_power_than_random_ones(monkeypatch):
     def mean_speed():
         random = np.random.default_rng(0)
-        return np.diff([signals.multisine(PEAKS, 3, TONES_HZ, random) for _ in range(20)]).std()
+        return np.diff([plan.multisine(PEAKS, 3, TONES_HZ, random) for _ in range(20)]).std()
 
     chosen = mean_speed()
-    monkeypatch.setattr(signals, "_PHASE_DRAWS", 1)
+    monkeypatch.setattr(plan, "_PHASE_DRAWS", 1)
     assert chosen > 1.1 * mean_speed()
 
 

@@ -4,11 +4,10 @@ import math
 
 import pytest
 
-from sim2real_calib.arm.calibration import ArmCalibration
+from sim2real_calib.arm.lerobot_calibration import ArmCalibration
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.virtual.arm import VirtualArm
-from sim2real_calib.arm.virtual.hidden import HiddenArm
-from sim2real_calib.arm.virtual.mounting import STOPS_DEG
+from sim2real_calib.arm.virtual.hidden import STOPS_DEG, HiddenArm
 from sim2real_calib.excitation.simulate import SimulatedRun
 
 

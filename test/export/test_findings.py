@@ -11,15 +11,14 @@ import pytest
 
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.calibrate import fit_recordings
-from sim2real_calib.export.arm_report import render_report
-from sim2real_calib.export.folder import write_folder
-from sim2real_calib.export.summary import summarise
 from sim2real_calib.fit.alignment import POSES_RAD, Alignment
-from sim2real_calib.fit.stored import StoredFit
-from sim2real_calib.fit.windows import Exclusion
 from sim2real_calib.logs.read import read_log
+from sim2real_calib.logs.windows import Exclusion
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import read_manifest
+from sim2real_calib.results.arm_fit import render_report, write_folder
+from sim2real_calib.results.folder import StoredFit
+from sim2real_calib.results.summary import summarise
 
 
 def stretch(kind, duration_s):
@@ -122,9 +121,8 @@ def test_a_long_list_of_logs_is_cut_short(manifest, tmp_path):
 def test_poses_and_contacts_are_stored_with_the_result(result, tmp_path):
     readings_rad = POSES_RAD.copy()
     readings_rad[1, -1] = 1.2
-    known = replace(result.known, alignment=Alignment.from_readings(readings_rad))
+    prior = replace(result.prior, alignment=Alignment.from_readings(readings_rad))
     contact = Exclusion(0, 20.0, 21.0, "contact", "elbow_flex", 0.1)
-    fit = replace(result.fit, exclusions=[contact])
-    write_folder(replace(result, known=known, fit=fit), tmp_path)
+    write_folder(replace(result, prior=prior, exclusions=[contact]), tmp_path)
     assert Alignment.load(tmp_path / "alignment.json").readings_rad == pytest.approx(readings_rad)
     assert StoredFit.load(tmp_path).exclusions == [replace(contact, peak_rad=0.0)]

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.so101 import JOINTS, SO101
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.arm.virtual.mechanics import build_model
-from sim2real_calib.fit.frame import joint_limits_rad, safe_limits_rad, unseen_reach_rad
-from sim2real_calib.logs.motion import Motion
+from sim2real_calib.fit.offsets import joint_limits_rad, safe_limits_rad, unseen_reach_rad
+from sim2real_calib.logs.recording import Motion
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import Calibration
 
@@ -52,7 +52,7 @@ def test_a_simulation_is_limited_to_the_swept_range_whatever_the_offsets():
 def test_a_planner_stays_within_the_stops_for_any_offset_in_its_interval(ranges_known, error_share):
     for arm in ARMS:
         half_rad = arm.calibration().half_range_rad if ranges_known else UNKNOWN_RAD
-        reach_rad = np.maximum(unseen_reach_rad(half_rad), 0.1)
+        reach_rad = np.maximum(unseen_reach_rad(SO101, half_rad), 0.1)
         fitted = misfitted(arm, error_share * np.append(reach_rad[:5], 0))
         intervals_rad = fitted.offsets_rad[:, None] + np.outer(reach_rad, (-1, 1))
         limits_rad = safe_limits_rad(fitted, intervals_rad, at_rest(arm), half_rad)

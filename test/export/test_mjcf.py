@@ -6,8 +6,7 @@ import mujoco
 import numpy as np
 import pytest
 
-from sim2real_calib.export.mjcf import write_mjcf
-from sim2real_calib.model.base import load_mjcf
+from sim2real_calib.model.base import load_mjcf, write_mjcf
 
 CORNERS = "v 0 0 0\nv {0} 0 0\nv 0 1 0\nv 0 0 1\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n"
 GEOM = '<geom type="mesh" mesh="m"/>'

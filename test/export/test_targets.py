@@ -18,14 +18,13 @@ from examples.reach_env import main as run_example
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.virtual.mechanics import build_model
 from sim2real_calib.cli.main import main
+from sim2real_calib.drift.history import History
 from sim2real_calib.errors import InputError
-from sim2real_calib.export.targets import write
-from sim2real_calib.export.targets.ensemble import _PROBES, _missed_covariance, _other_runs
-from sim2real_calib.export.targets.position import LIFTED_KG, fit_delayed, position_spec
-from sim2real_calib.export.targets.source import Source
-from sim2real_calib.export.targets.statement import in_words, state
-from sim2real_calib.export.targets.urdf import Urdf
-from sim2real_calib.history import History
+from sim2real_calib.export import write
+from sim2real_calib.export.mixture import _PROBES, _missed_covariance, _other_runs
+from sim2real_calib.export.position_actuator import LIFTED_KG, Source, fit_delayed, position_spec
+from sim2real_calib.export.trainers import Urdf
+from sim2real_calib.export.write import in_words, state
 from sim2real_calib.model.priors import stall_torque_nm
 from sim2real_calib.model.reset import start_at_rest
 from sim2real_calib.randomisation import Randomisation, band
@@ -105,7 +104,7 @@ def test_the_surrogate_predicts_what_mujoco_does(source, delayed, lag):
     values = delayed | {name: np.full(6, value) for name, value in lag.items()}
     values |= {"goal_scale": np.linspace(0.97, 1.03, 6), "goal_bias": np.linspace(0.02, -0.02, 6)}
     exact = source.replays(position_spec(source, values, 0.004).compile())
-    predicted = source.bench.problem(source.held_out).predictions(values)
+    predicted = source.bench.least_squares(source.held_out, "drop_in").predictions(values)
     gaps = [(a.predicted_rad["model"] - b)[100:] for a, b in zip(exact, predicted, strict=True)]
     assert np.degrees(np.sqrt(np.mean(np.concatenate(gaps) ** 2))) < 0.1
 
@@ -311,7 +310,7 @@ def test_the_notes_are_given_only_when_they_apply(source, delayed, notable):
 
 
 def test_logs_with_another_acceleration_limit_are_a_run_of_their_own(source):
-    source = replace(source, bench=replace(source.bench, accelerations={0: 500.0}))
+    source = replace(source, bench=source.bench.with_acceleration_limits({0: 500.0}))
     ((name, run),) = _other_runs(source)
     assert (name, run.full["acceleration"].item()) == ("a higher acceleration limit", 500)
 

@@ -3,10 +3,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from sim2real_calib.fit.analysis import likely_cause, spectra, tip_error_mm
-from sim2real_calib.fit.replays import Replay
-from sim2real_calib.fit.windows import Window
-from sim2real_calib.logs.motion import Motion
+from sim2real_calib.arm.so101 import SO101
+from sim2real_calib.fit.score import Replay, likely_cause, spectra, tip_error_mm
+from sim2real_calib.logs.recording import Motion
+from sim2real_calib.logs.windows import Window
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import Calibration, read_manifest
 
@@ -14,7 +14,7 @@ TIME_S = np.arange(0, 30, 0.01)
 
 
 def replay(commands_rad, readings_rad, predicted_rad):
-    window = Window(0, Motion(TIME_S, commands_rad, TIME_S, readings_rad), 0.0, True)
+    window = Window(SO101, 0, Motion(TIME_S, commands_rad, TIME_S, readings_rad), 0.0, True)
     return Replay(window, readings_rad, {"full": predicted_rad})
 
 

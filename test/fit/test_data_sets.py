@@ -2,15 +2,15 @@ import mujoco
 import numpy as np
 import pytest
 
-from benchmarks.formats import in_units, on_ticks, write_data_set
+from scenarios.formats import in_units, on_ticks, write_data_set
 from sim2real_calib.cli.main import main
-from sim2real_calib.fit.screen import screen
-from sim2real_calib.logs.motion import Motion
+from sim2real_calib.estimation.parameters import Space
 from sim2real_calib.logs.read import read_log
+from sim2real_calib.logs.recording import Motion
+from sim2real_calib.logs.screening import screen
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import Calibration, read_manifest
 from sim2real_calib.model.full import Servos
-from sim2real_calib.model.parameters import Space
 from sim2real_calib.model.priors import FULL
 from sim2real_calib.model.surrogate import STEP_S
 

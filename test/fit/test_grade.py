@@ -5,10 +5,10 @@ import pytest
 
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.errors import InputError
+from sim2real_calib.estimation.parameters import Space
 from sim2real_calib.fit.grade import grade, grade_recordings
-from sim2real_calib.logs.motion import Motion
 from sim2real_calib.logs.read import read_log
-from sim2real_calib.model.parameters import Space
+from sim2real_calib.logs.recording import Motion
 from sim2real_calib.model.priors import FULL
 
 OWN_HZ = np.array([0.31, 0.43, 0.59, 0.71, 0.83, 0.97])

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from sim2real_calib.arm.calibration import ArmCalibration
+from sim2real_calib.arm.lerobot_calibration import ArmCalibration
 from sim2real_calib.arm.so101 import MJCF_PATH
 from sim2real_calib.calibrate import calibrate, check_inputs
 from sim2real_calib.errors import InputError
 from sim2real_calib.fit.alignment import POSES_RAD, Alignment
-from sim2real_calib.fit.knowledge import check_alignment
+from sim2real_calib.fit.prior import check_alignment
 from sim2real_calib.logs.recording import Recording
 
 
@@ -77,7 +77,7 @@ def test_a_model_that_cannot_be_copied_is_refused_before_the_fit(tmp_path, monke
     def fail(*_):
         raise ValueError("no such mesh")
 
-    monkeypatch.setattr("sim2real_calib.export.mjcf.write_mjcf", fail)
+    monkeypatch.setattr("sim2real_calib.model.base.write_mjcf", fail)
     with pytest.raises(InputError, match=r"cannot write a copy of the model .*no such mesh"):
         check_inputs(tmp_path, model=MJCF_PATH)
 

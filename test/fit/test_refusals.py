@@ -12,13 +12,13 @@ from sim2real_calib.calibrate import fit_recordings
 from sim2real_calib.cli.main import main
 from sim2real_calib.errors import InputError
 from sim2real_calib.fit.grade import grade_recordings
-from sim2real_calib.fit.screen import screen
-from sim2real_calib.fit.stored import StoredFit
-from sim2real_calib.fit.windows import LEAD_IN_S, Exclusion
 from sim2real_calib.logs.options import ReadOptions
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import Channel, Recording, Segment
+from sim2real_calib.logs.screening import screen
+from sim2real_calib.logs.windows import LEAD_IN_S, Exclusion
 from sim2real_calib.model.base import BaseModel
+from sim2real_calib.results.folder import StoredFit
 
 
 def waves(duration_s=10.0, rate_hz=50, phase=0.0, **changes):
@@ -80,7 +80,7 @@ def test_a_joint_that_cannot_be_fitted_is_named_and_left_out(changes, note):
 
 def test_a_log_that_is_all_contact_is_refused_with_its_joint(monkeypatch):
     held = [Exclusion(0, 0, 10, "stall", "elbow_flex")]
-    monkeypatch.setattr("sim2real_calib.fit.bench.Bench.contacts", lambda *_: held)
+    monkeypatch.setattr("sim2real_calib.fit.problem.ArmProblem.find_contacts", lambda *_: held)
     with pytest.raises(InputError, match="all the motion looks like contact, at elbow_flex"):
         fit_recordings([waves()], base=BaseModel.load())
 

@@ -3,14 +3,14 @@ import json
 import numpy as np
 import pytest
 
+from sim2real_calib.arm.robot import JointFrames
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.calibrate import calibrate, check_inputs
 from sim2real_calib.errors import InputError
 from sim2real_calib.fit.alignment import POSES_RAD, Alignment
 from sim2real_calib.logs.read import read_log
-from sim2real_calib.model.assumptions import read_assumptions
-from sim2real_calib.model.calibration import Calibration, read_manifest
-from sim2real_calib.model.posterior import load_samples
+from sim2real_calib.model.calibration import Calibration, load_samples, read_manifest
+from sim2real_calib.model.priors import read_assumptions
 from sim2real_calib.model.replay import predict
 
 
@@ -53,7 +53,11 @@ def test_an_alignment_settles_what_motion_cannot(hidden_arm, virtual_motion, sav
     true_rad = hidden_arm.column("offset_rad") - signs * shifts_rad
     readings_rad = signs * (np.nan_to_num(POSES_RAD, nan=1.5) - true_rad)
     (path := tmp_path / "poses.json").write_text(Alignment.from_readings(readings_rad).to_json())
-    calibrate([save_log(virtual_motion.mapped(signs, shifts_rad))], tmp_path / "o", alignment=path)
+    calibrate(
+        [save_log(virtual_motion.mapped(JointFrames(signs, shifts_rad).arm_to_model))],
+        tmp_path / "o",
+        alignment=path,
+    )
 
     found, manifest = Calibration.load(tmp_path / "o"), read_manifest(tmp_path / "o")
     assert found.signs.tolist() == signs.tolist()

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from benchmarks import formats
-from sim2real_calib.logs.motion import Motion, arm_motion
+from scenarios import formats
 from sim2real_calib.logs.read import read_log
+from sim2real_calib.logs.recording import Motion, arm_motion
 
 
 @pytest.fixture(scope="session")

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from sim2real_calib.errors import CalibError
-from sim2real_calib.logs import topics
-from sim2real_calib.logs.bag_files import read_topics
-from sim2real_calib.logs.bag_writer import BagWriter
-from sim2real_calib.logs.topics import NS_PER_S, JointSample
+from sim2real_calib.logs.rosbag import topics
+from sim2real_calib.logs.rosbag.storage import read_topics
+from sim2real_calib.logs.rosbag.topics import NS_PER_S, JointSample
+from sim2real_calib.logs.rosbag.writer import BagWriter
 
 
 @pytest.fixture

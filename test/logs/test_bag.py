@@ -11,12 +11,11 @@ from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.errors import InputError
 from sim2real_calib.excitation.simulate import SimulatedRun, record_virtual
-from sim2real_calib.logs import topics
-from sim2real_calib.logs.bag import read_bag, to_recording
-from sim2real_calib.logs.bag_files import read_topics
-from sim2real_calib.logs.bag_writer import BagWriter
-from sim2real_calib.logs.rosbag2_storage import Rosbag2Storage
-from sim2real_calib.logs.topics import JointSample
+from sim2real_calib.logs.rosbag import topics
+from sim2real_calib.logs.rosbag.reader import read_bag, to_recording
+from sim2real_calib.logs.rosbag.storage import read_topics
+from sim2real_calib.logs.rosbag.topics import JointSample
+from sim2real_calib.logs.rosbag.writer import BagWriter, Rosbag2Storage
 
 HIDDEN = HiddenArm.from_seed(0)
 

@@ -4,14 +4,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.formats import in_units, write_data_set
+from scenarios.formats import in_units, write_data_set
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.errors import InputError
-from sim2real_calib.fit.screen import screen
-from sim2real_calib.fit.windows import cut, dropped_samples
-from sim2real_calib.logs import data_set, hub
+from sim2real_calib.logs import data_set
 from sim2real_calib.logs.options import ReadOptions
 from sim2real_calib.logs.read import read_log
+from sim2real_calib.logs.screening import screen
+from sim2real_calib.logs.windows import cut, dropped_samples
 
 
 @pytest.fixture
@@ -82,7 +82,7 @@ def test_a_hub_id_is_found_in_lerobots_folder_or_fetched_without_videos(four, mo
             raise OSError("404")
         return four
 
-    monkeypatch.setattr(hub, "snapshot_download", download)
+    monkeypatch.setattr(data_set, "snapshot_download", download)
     monkeypatch.setenv("HF_LEROBOT_HOME", str(four.parents[1]))
     monkeypatch.chdir(four)
     Path("you").mkdir()  # A folder of the owner's name hides nothing.

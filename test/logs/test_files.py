@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from sim2real_calib.logs.files import replacing
+from sim2real_calib.files import replacing
 
 
 @pytest.mark.parametrize("old", [None, "old"])

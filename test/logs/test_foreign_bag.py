@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 import yaml
 
-from benchmarks import formats
-from benchmarks.formats import EPOCH_NS, driver, stream, write_mcap, write_sqlite
+from scenarios import formats
+from scenarios.formats import EPOCH_NS, driver, stream, write_mcap, write_sqlite
+from sim2real_calib.arm.robot import JointFrames
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.errors import InputError
-from sim2real_calib.logs.bag_files import read_topics
-from sim2real_calib.logs.joint_messages import ARRAY, CONTROLLER_STATE, JOINT_STATE, TRAJECTORY
 from sim2real_calib.logs.options import ReadOptions
 from sim2real_calib.logs.read import read_log
+from sim2real_calib.logs.rosbag.foreign import ARRAY, CONTROLLER_STATE, JOINT_STATE, TRAJECTORY
+from sim2real_calib.logs.rosbag.storage import read_topics
 
 
 @pytest.fixture
@@ -80,7 +81,7 @@ def test_a_trajectory_is_interpolated_until_the_next_replaces_it(motion, bag, sp
 
 
 def test_several_arms_need_a_choice(motion, bag, check_reads_as):
-    other = motion.mapped(-np.ones(6), np.zeros(6))
+    other = motion.mapped(JointFrames(-np.ones(6), np.zeros(6)).arm_to_model)
     path = bag(driver(motion, ARRAY, space="/left"), driver(other, ARRAY, space="/right"))
     with pytest.raises(InputError, match="--state-topic: /left/joint_states, /right/joint_states"):
         read_log(path)

@@ -11,19 +11,19 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from benchmarks import formats
-from sim2real_calib.arm.calibration import ArmCalibration
+from scenarios import formats
+from sim2real_calib.arm.lerobot_calibration import ArmCalibration
 from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.errors import InputError
 from sim2real_calib.excitation.simulate import SimulatedRun
-from sim2real_calib.fit.overview import describe
-from sim2real_calib.logs import topics
-from sim2real_calib.logs.bag_files import read_topics
-from sim2real_calib.logs.bag_writer import BagWriter
-from sim2real_calib.logs.joint_messages import ARRAY, JOINT_STATE, TRAJECTORY
 from sim2real_calib.logs.options import ReadOptions
+from sim2real_calib.logs.overview import describe
 from sim2real_calib.logs.read import read_log
+from sim2real_calib.logs.rosbag import topics
+from sim2real_calib.logs.rosbag.foreign import ARRAY, JOINT_STATE, TRAJECTORY
+from sim2real_calib.logs.rosbag.storage import read_topics
+from sim2real_calib.logs.rosbag.writer import BagWriter
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sim2real_calib.logs.topics import JointSample
+from sim2real_calib.logs.rosbag.topics import JointSample
 
 
 @pytest.mark.parametrize("arrays", [1, 3])

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.formats import (
+from scenarios.formats import (
     ARM,
     MODEL_NAMES,
     every_format,
@@ -12,13 +12,15 @@ from benchmarks.formats import (
     write_sage,
     write_table,
 )
-from sim2real_calib.arm.calibration import ArmCalibration
-from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK
+from sim2real_calib.arm.lerobot_calibration import ArmCalibration
+from sim2real_calib.arm.robot import JointFrames
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.sts3215 import RAD_PER_TICK
 from sim2real_calib.errors import InputError
-from sim2real_calib.fit.screen import screen
-from sim2real_calib.logs.motion import arm_motion
 from sim2real_calib.logs.options import ReadOptions
 from sim2real_calib.logs.read import read_log
+from sim2real_calib.logs.recording import arm_motion
+from sim2real_calib.logs.screening import screen
 
 
 def changed(motion, change):
@@ -88,9 +90,13 @@ def test_a_gripper_that_counts_to_pi_is_a_share_of_its_range(motion, tmp_path, c
 
 @pytest.mark.parametrize("direction", [1, -1])
 def test_the_old_zero_is_converted(motion, tmp_path, check_reads_as, direction):
-    new = motion.mapped(np.ones(6), np.array([0, -512, 512, 0, 0, 0]) * RAD_PER_TICK)
+    new = motion.mapped(
+        JointFrames(np.ones(6), np.array([0, -512, 512, 0, 0, 0]) * RAD_PER_TICK).arm_to_model
+    )
     old = new.mapped(
-        np.array([1, -direction, 1, 1, 1, 1]), np.r_[0, direction, 1, 0, 0, 0] * np.pi / 2
+        JointFrames(
+            np.array([1, -direction, 1, 1, 1, 1]), np.r_[0, direction, 1, 0, 0, 0] * np.pi / 2
+        ).arm_to_model
     )
     assert "old zero" in check_reads_as(write_table(tmp_path / "a.csv", old), new)
 

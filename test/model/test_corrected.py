@@ -8,12 +8,12 @@ import mujoco
 import numpy as np
 import pytest
 
-from sim2real_calib.fit.residual import Predicted, learn
-from sim2real_calib.logs.motion import arm_motion, interpolate
 from sim2real_calib.logs.read import read_log
+from sim2real_calib.logs.recording import arm_motion, interpolate
 from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.model.full import CorrectedServos
 from sim2real_calib.model.replay import predict
+from sim2real_calib.model.residual import Predicted, learn
 from sim2real_calib.model.surrogate import STEP_S
 
 
@@ -37,7 +37,7 @@ def test_a_replay_and_a_loop_both_apply_it(calibrated, virtual_motion, save_log,
     model.opt.timestep = STEP_S
     data, calibration = mujoco.MjData(model), Calibration.load(folder)
     servos = CorrectedServos(model, data, folder)
-    mapped = replace(motion, readings=plain).mapped(calibration.signs, calibration.offsets_rad)
+    mapped = replace(motion, readings=plain).mapped(calibration.frames.arm_to_model)
     steps_s, runs = mapped.steps_s(STEP_S)[:500], []
     for _ in range(2):
         mujoco.mj_resetData(model, data)

@@ -36,7 +36,7 @@ def test_the_drop_in_is_accurate_at_training_timesteps(
     model.opt.integrator = getattr(mujoco.mjtIntegrator, f"mjINT_{integrator}")
     calibration = Calibration.load(calibrated)
     motion = virtual_motion.between(virtual_motion.time_s[-1] - 10, np.inf)
-    motion = motion.mapped(calibration.signs, calibration.offsets_rad)
+    motion = motion.mapped(calibration.frames.arm_to_model)
     errors_deg = np.degrees(replay_mjcf(model, motion) - motion.readings)[100:, :5]
     assert np.sqrt(np.mean(errors_deg**2)) < 0.3
 

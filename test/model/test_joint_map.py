@@ -9,17 +9,18 @@ import numpy as np
 import pytest
 from lerobot.motors import Motor, MotorCalibration, MotorNormMode, SerialMotorsBus
 
-from sim2real_calib.arm.calibration import ArmCalibration, JointCalibration
-from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK, SERVO_IDS
+from sim2real_calib.arm.lerobot_calibration import ArmCalibration, JointCalibration
+from sim2real_calib.arm.so101 import JOINTS, SERVO_IDS, SO101
+from sim2real_calib.arm.sts3215 import RAD_PER_TICK
 from sim2real_calib.errors import InputError
-from sim2real_calib.fit.frame import conventional_offsets_rad, known_half_ranges_rad
-from sim2real_calib.fit.settings import FRAME_REGISTERS
-from sim2real_calib.fit.stored import store_motion
-from sim2real_calib.fit.windows import cut
+from sim2real_calib.fit.offsets import conventional_offsets_rad, known_half_ranges_rad
 from sim2real_calib.logs.csv_log import write_csv
-from sim2real_calib.logs.motion import arm_motion
 from sim2real_calib.logs.read import read_log
+from sim2real_calib.logs.recording import arm_motion
+from sim2real_calib.logs.screening import FRAME_REGISTERS
+from sim2real_calib.logs.windows import cut
 from sim2real_calib.model.joint_map import JointMap
+from sim2real_calib.results.folder import store_motion
 
 SHUT_RAD = np.radians(-10)
 
@@ -123,7 +124,7 @@ def folder_of(calibrated, tmp_path):
         motions = [arm_motion(log) for log in logs]
         manifest = json.loads((calibrated / "calibration.json").read_text())
         manifest["logs"] = [{"registers": log.registers, "notes": log.notes} for log in logs]
-        offsets_rad = conventional_offsets_rad(motions, known_half_ranges_rad(logs))
+        offsets_rad = conventional_offsets_rad(SO101, motions, known_half_ranges_rad(logs))
         for joint, offset_rad in zip(JOINTS, offsets_rad, strict=True):
             manifest["joints"][joint]["offset"] = offset_rad
         (tmp_path / "calibration.json").write_text(json.dumps(manifest))

@@ -4,11 +4,12 @@ import mujoco
 import numpy as np
 import pytest
 
+from sim2real_calib.arm.robot import JointFrames
+from sim2real_calib.estimation.parameters import Space
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.model.drop_in import build_spec
 from sim2real_calib.model.loads import Mounting
-from sim2real_calib.model.parameters import Space
 from sim2real_calib.model.priors import drop_in_priors
 from sim2real_calib.model.replay import replay_full, replay_mjcf
 from sim2real_calib.model.surrogate import Candidates, Surrogate
@@ -39,13 +40,13 @@ def test_the_surrogate_predicts_what_mujoco_does(full, motion, kind, tolerance_d
     model = build_spec(BaseModel.load(), Calibration(SIGNS, drop_in), limits_rad).compile()
     model.opt.timestep = 0.004
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
-    mapped = motion.mapped(SIGNS, full["offset"])
+    mapped = motion.mapped(JointFrames(SIGNS, full["offset"]).arm_to_model)
     if kind == "full":
         values, exact_rad = full, replay_full(model, Calibration(SIGNS, full), mapped)
     else:
         values, exact_rad = drop_in, replay_mjcf(model, mapped)
 
-    predicted_rad = surrogate(values, motion).predict(Candidates(values))[..., 0]
+    predicted_rad = surrogate(values, motion).predict(Candidates(values, kind))[..., 0]
     errors_deg = np.degrees(SIGNS * predicted_rad + full["offset"] - exact_rad)[100:]
     assert np.sqrt(np.mean(errors_deg**2)) < tolerance_deg
 
@@ -53,7 +54,7 @@ def test_the_surrogate_predicts_what_mujoco_does(full, motion, kind, tolerance_d
 def test_a_candidate_does_not_depend_on_its_neighbours(full, motion):
     delays_s = np.linspace(0, 0.05, 19)[:, None]
     stand_in = surrogate(full, motion)
-    together = stand_in.predict(Candidates(full | {"delay": delays_s}))
-    alone = stand_in.predict(Candidates(full | {"delay": delays_s[17]}))
+    together = stand_in.predict(Candidates(full | {"delay": delays_s}, "full"))
+    alone = stand_in.predict(Candidates(full | {"delay": delays_s[17]}, "full"))
     assert np.array_equal(together[..., 17], alone[..., 0])
     assert not np.array_equal(together[..., 16], alone[..., 0])

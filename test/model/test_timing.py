@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 import pytest
 
-from sim2real_calib.logs.motion import Motion
+from sim2real_calib.logs.recording import Motion
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.model.full import Servos

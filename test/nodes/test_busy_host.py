@@ -8,7 +8,7 @@ import pytest
 from sensor_msgs.msg import JointState
 
 from sim2real_calib.arm.so101 import JOINTS
-from sim2real_calib.logs.bag import read_bag
+from sim2real_calib.logs.rosbag.reader import read_bag
 from sim2real_calib.nodes import NODES
 
 

@@ -12,7 +12,7 @@ from diagnostic_msgs.msg import DiagnosticArray
 from rcl_interfaces.srv import GetParameters
 
 from sim2real_calib.arm.so101 import JOINTS
-from sim2real_calib.logs.bag import read_bag
+from sim2real_calib.logs.rosbag.reader import read_bag
 from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.nodes import NODES
 

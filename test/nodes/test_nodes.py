@@ -14,14 +14,14 @@ import yaml
 from rcl_interfaces.srv import DescribeParameters, ListParameters
 from sensor_msgs.msg import JointState
 
+from sim2real_calib.activity import Activity
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.cli.main import main
 from sim2real_calib.cli.recovery import print_recovery
 from sim2real_calib.errors import InputError
-from sim2real_calib.logs.bag import read_bag
+from sim2real_calib.logs.rosbag.reader import read_bag
 from sim2real_calib.nodes import NODES
-from sim2real_calib.nodes.activity import Activity
 from sim2real_calib.nodes.group import config_folder, run_group
 
 
@@ -136,7 +136,7 @@ def test_the_demo_names_the_extra_that_it_lacks(tmp_path, capsys, monkeypatch, m
 
 
 def test_work_that_lasts_is_named_again(monkeypatch):
-    monkeypatch.setattr("sim2real_calib.nodes.activity._EVERY_S", 0)
+    monkeypatch.setattr("sim2real_calib.activity._EVERY_S", 0)
     lines = SimpleQueue()
     with closing(Activity(lines.put)) as activity:
         activity.begin("Fitting")

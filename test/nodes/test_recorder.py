@@ -10,9 +10,14 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import String
 
 from sim2real_calib.arm.so101 import JOINTS
-from sim2real_calib.logs import topics
-from sim2real_calib.logs.bag_files import read_topics
-from sim2real_calib.logs.topics import Diagnostic, JointSample, encode_diagnostics, encode_document
+from sim2real_calib.logs.rosbag import topics
+from sim2real_calib.logs.rosbag.storage import read_topics
+from sim2real_calib.logs.rosbag.topics import (
+    Diagnostic,
+    JointSample,
+    encode_diagnostics,
+    encode_document,
+)
 
 TYPES = {
     topics.JOINT_STATE: JointState,

@@ -6,10 +6,10 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.safety.arms import draw
-from benchmarks.safety.matrix import run_until
+from scenarios.matrix import run_until
+from scenarios.witness import draw
 from sim2real_calib.arm.so101 import JOINTS
-from sim2real_calib.logs.topics import JointSample
+from sim2real_calib.logs.rosbag.topics import JointSample
 
 SPOILERS = [
     lambda sample: replace(sample, stamp_ns=1),

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from sim2real_calib.arm.so101 import JOINTS
-from sim2real_calib.logs.topics import NS_PER_S, JointSample
-from sim2real_calib.safety.commands import BadCommandError, CommandQueue
+from sim2real_calib.logs.rosbag.topics import NS_PER_S, JointSample
+from sim2real_calib.safety.guard import BadCommandError, CommandQueue
 
 NOW_NS = 1000 * NS_PER_S
 

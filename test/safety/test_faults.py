@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from benchmarks.safety import matrix, real_logs
-from benchmarks.safety.faults import FAULTS, FLAWS
+from scenarios import matrix, tracking
+from scenarios.faults import FAULTS, FLAWS
 
 
 @pytest.mark.parametrize("name", FLAWS)
@@ -28,8 +28,7 @@ def test_the_emergency_stop_and_a_dead_commander_act_in_time():
     assert max(matrix.stop_latency_s("the commander dies", 0.62)) <= 0.2
 
 
-@pytest.mark.usefixtures("shared")
-@pytest.mark.parametrize("folder", [*real_logs.FREE, real_logs.TOUCHING])
-def test_real_logs_raise_a_stop_only_where_the_arm_met_something(folder):
-    stopped = {bool(real_logs.first_stop(log)) for log in real_logs.real_logs(folder)}
-    assert stopped == {folder == real_logs.TOUCHING}
+@pytest.mark.parametrize("folder", ["arm_a/fit", "arm_a/earlier", "arm_b", "arm_a/touching"])
+def test_real_logs_raise_a_stop_only_where_the_arm_met_something(folder, shared):
+    logs = (shared / "recordings" / folder).glob("*.csv")
+    assert {bool(tracking.first_stop(log)) for log in logs} == {folder == "arm_a/touching"}

@@ -3,8 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sim2real_calib.safety.envelope import Envelope
-from sim2real_calib.safety.guard import Guard
+from sim2real_calib.safety.guard import Envelope, Guard
 
 ENVELOPE = Envelope(np.array([-1.0, -0.2]), np.array([1.5, 0.3]))
 PROVEN = [True, True]

@@ -7,14 +7,14 @@ import pytest
 from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.excitation.simulate import SimulatedRun
-from sim2real_calib.safety.loads import PITCHING, Loads
-from sim2real_calib.safety.workspace import Workspace
+from sim2real_calib.safety.description import Workspace
+from sim2real_calib.safety.statics import PITCHING, Statics
 
 
 def test_gravity_agrees_with_mujoco():
     virtual = VirtualArm(HiddenArm.from_seed(0).changed(payload_kg=0.07))
     arm = SimulatedRun(virtual, "short").bridge.arm
-    loads = Loads(replace(arm, workspace=Workspace(payload_kg=0.07)))
+    loads = Statics(replace(arm, workspace=Workspace(payload_kg=0.07)))
     for pitches_rad in np.random.default_rng(0).uniform(-1.5, 1.5, (10, 3)):
         pose_rad = np.array([0.3, *pitches_rad, 0, 0])
         virtual.place(pose_rad)

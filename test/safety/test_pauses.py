@@ -7,15 +7,15 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from sim2real_calib.arm.so101 import RAD_PER_TICK
+from sim2real_calib.arm.sts3215 import RAD_PER_TICK
 from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import HiddenArm
+from sim2real_calib.control.run import Phase
+from sim2real_calib.excitation.plan import STEP_S
 from sim2real_calib.excitation.player import Freshness
-from sim2real_calib.excitation.signals import STEP_S
 from sim2real_calib.excitation.simulate import SimulatedRun
-from sim2real_calib.logs.motion import arm_motion
-from sim2real_calib.logs.topics import NS_PER_S, JointSample
-from sim2real_calib.safety.run import Phase
+from sim2real_calib.logs.recording import arm_motion
+from sim2real_calib.logs.rosbag.topics import NS_PER_S, JointSample
 
 PERIOD_S = 0.01
 

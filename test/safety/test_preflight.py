@@ -3,18 +3,18 @@ import re
 
 import pytest
 
-from sim2real_calib.arm.calibration import ArmCalibration
+from sim2real_calib.arm.lerobot_calibration import ArmCalibration
 from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.arm.virtual.stepped import SteppedBus
+from sim2real_calib.control.bridge import Bridge, BridgeSettings
+from sim2real_calib.control.run import Phase
 from sim2real_calib.errors import CalibError, InputError
 from sim2real_calib.excitation.designs import find_design
 from sim2real_calib.excitation.plan import fit_plan
 from sim2real_calib.excitation.simulate import SimulatedRun
-from sim2real_calib.safety.bridge import Bridge, BridgeSettings
+from sim2real_calib.safety.description import Workspace
 from sim2real_calib.safety.preflight import RefusalError
-from sim2real_calib.safety.run import Phase
-from sim2real_calib.safety.workspace import Workspace
 
 HIDDEN = HiddenArm.from_seed(0)
 

@@ -5,12 +5,12 @@ import math
 import numpy as np
 import pytest
 
-from sim2real_calib.arm.so101 import RAD_PER_TICK, ROLL
+from sim2real_calib.arm.so101 import ROLL
+from sim2real_calib.arm.sts3215 import RAD_PER_TICK
 from sim2real_calib.arm.virtual.arm import VirtualArm
-from sim2real_calib.arm.virtual.hidden import HiddenArm
-from sim2real_calib.arm.virtual.mounting import STOPS_DEG
+from sim2real_calib.arm.virtual.hidden import STOPS_DEG, HiddenArm
+from sim2real_calib.control.run import Phase
 from sim2real_calib.excitation.simulate import SimulatedRun
-from sim2real_calib.safety.run import Phase
 
 LOW_DEG, HIGH_DEG = STOPS_DEG["wrist_roll"]
 

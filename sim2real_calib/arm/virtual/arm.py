@@ -3,10 +3,16 @@
 import mujoco
 import numpy as np
 
-from sim2real_calib.arm.calibration import JointCalibration
-from sim2real_calib.arm.registers import MEMORY_SIZE, RAM_ADDRESSES, REGISTERS
-from sim2real_calib.arm.so101 import JOINTS, RAD_PER_TICK, TICKS_PER_TURN
-from sim2real_calib.arm.virtual import firmware, loop, motor
+from sim2real_calib.arm.lerobot_calibration import JointCalibration
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.sts3215 import (
+    MEMORY_SIZE,
+    RAD_PER_TICK,
+    RAM_ADDRESSES,
+    REGISTERS,
+    TICKS_PER_TURN,
+)
+from sim2real_calib.arm.virtual import firmware, mechanics, motor
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.arm.virtual.mechanics import BEARING_FRICTION_NM, STEP_S, build_model
 from sim2real_calib.arrays import Floats, Ints
@@ -72,7 +78,9 @@ class VirtualArm:
     def advance_to(self, time_s: float) -> None:
         """Simulate up to the millisecond nearest ``time_s``."""
         end_ms = max(self._now_ms, round(time_s / STEP_S))
-        loop.run(self._now_ms, end_ms, self._memories, self._states, self.drives, *self._physics)
+        mechanics.run(
+            self._now_ms, end_ms, self._memories, self._states, self.drives, *self._physics
+        )
         self._now_ms = end_ms
 
     def place(self, model_rad: Floats) -> None:
@@ -196,8 +204,8 @@ def _store(memory: firmware.Memory, name: str, value: int) -> None:
     memory[register.address : register.address + register.size] = list(register.encode(value))
 
 
-def _drives(hidden: HiddenArm) -> loop.Records:
-    drives, winding = np.zeros(len(JOINTS), loop.DRIVE), motor.winding(hidden)
+def _drives(hidden: HiddenArm) -> mechanics.Records:
+    drives, winding = np.zeros(len(JOINTS), mechanics.DRIVE), motor.winding(hidden)
     for field in "sign", "viscous_nms_rad", "load_friction":
         drives[field] = hidden.column(field)
     drives["ticks_per_rad"] = drives["sign"] / RAD_PER_TICK
@@ -208,7 +216,7 @@ def _drives(hidden: HiddenArm) -> loop.Records:
     drives["torque_nm_a"] = winding.torque_nm_a
     drives["resistance_ohm"] = winding.resistance_ohm / hidden.column("strength")
     drives["friction_nm"] = hidden.column("friction_nm") - BEARING_FRICTION_NM
-    drives["temperature_c"] = loop.AMBIENT_C
+    drives["temperature_c"] = mechanics.AMBIENT_C
     drives["delay_ms"] = np.rint(hidden.column("delay_s") / STEP_S)
     return drives
 

@@ -8,8 +8,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from sim2real_calib.arm.registers import REGISTERS, Alarm
-from sim2real_calib.arm.so101 import TICKS_PER_TURN
+from sim2real_calib.arm.sts3215 import REGISTERS, TICKS_PER_TURN, Alarm
 from sim2real_calib.arm.virtual.motor import MAX_DUTY
 from sim2real_calib.compiling import compiled
 

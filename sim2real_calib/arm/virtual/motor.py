@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sim2real_calib.arm.so101 import RAD_PER_TICK
+from sim2real_calib.arm.sts3215 import RAD_PER_TICK
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 
 MAX_DUTY = 970

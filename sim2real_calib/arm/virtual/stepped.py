@@ -11,8 +11,8 @@ from sim2real_calib.arm.bus import (
     Feedback,
     decode_settings,
 )
-from sim2real_calib.arm.registers import MEMORY_SIZE
 from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.sts3215 import MEMORY_SIZE
 from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.arrays import Floats, Ints

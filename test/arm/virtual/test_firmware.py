@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from sim2real_calib.arm.registers import Alarm
-from sim2real_calib.arm.so101 import RAD_PER_TICK
+from sim2real_calib.arm.sts3215 import RAD_PER_TICK, Alarm
 
 ROLL = 4
 

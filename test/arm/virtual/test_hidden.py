@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sim2real_calib.arm.calibration import ArmCalibration
+from sim2real_calib.arm.lerobot_calibration import ArmCalibration
 from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.errors import InputError

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import serial
 
-from sim2real_calib.arm.calibration import ArmCalibration
+from sim2real_calib.arm.lerobot_calibration import ArmCalibration
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.arm.virtual.port import virtual_port
 from sim2real_calib.arm.virtual.wire import packet

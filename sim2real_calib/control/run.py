@@ -1,0 +1,306 @@
+"""The state machine of a run, from a checked arm to a parked or holding one.
+
+    waiting ──start──▶ ready ──command──▶ moving ──park or stop──▶ braking ──▶ parking ──▶ parked
+       │                 │                                            │           │
+       └─────────────────┴──stop──▶ cancelled                         └───────────┴──▶ holding
+
+A moving run pauses while it has no commands, and goes on if they come back in time.
+
+It lives in the bridge, so the arm parks even if its commander is gone. It does no I/O.
+"""
+
+import shlex
+from collections import deque
+from enum import StrEnum, auto
+
+import numpy as np
+
+from sim2real_calib.arm.bus import Feedback
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arrays import Floats
+from sim2real_calib.logs.rosbag.topics import NS_PER_S, JointSample
+from sim2real_calib.safety.description import ArmDescription
+from sim2real_calib.safety.guard import BadCommandError, CommandQueue, Envelope, Guard, stalled_ns
+from sim2real_calib.safety.monitor import Monitor, Stop
+from sim2real_calib.safety.roll_stop import RollStop
+from sim2real_calib.safety.route import GENTLE_RAD_S, Route, glide
+from sim2real_calib.safety.statics import PITCHING, Relief, Statics
+
+MAX_PAUSE_S = 5.0
+"""A commander that has not come back after this long is taken to be dead."""
+
+_CAUGHT_UP_RAD = 0.1
+_AT_REST_RAD = 0.15
+_HELD_RAD = 0.6  # No servo that still holds its goal is further from it.
+_BRAKING_S = 0.3
+_RELIEF_S = 0.6  # Time to see whether a relieved joint sinks.
+_SETTLE_S = 0.4
+_MAX_STRIDE = 4  # Periods of the way back that one late cycle may cover.
+
+
+class Phase(StrEnum):
+    """Where a run stands."""
+
+    WAITING = auto()
+    READY = auto()
+    MOVING = auto()
+    BRAKING = auto()
+    PARKING = auto()
+    PARKED = auto()
+    HOLDING = auto()
+    CANCELLED = auto()
+
+    @property
+    def idle(self) -> bool:
+        """Whether the run has yet to write to the arm."""
+        return self in (Phase.WAITING, Phase.READY)
+
+    @property
+    def commanded(self) -> bool:
+        """Whether the run takes commands."""
+        return self in (Phase.READY, Phase.MOVING)
+
+    @property
+    def final(self) -> bool:
+        return self in _OUTCOMES
+
+    @property
+    def outcome(self) -> str:
+        """What a final phase means for the person at the desk."""
+        return _OUTCOMES[self]
+
+
+_OUTCOMES = {
+    Phase.PARKED: "The arm is parked and its torque is off.",
+    Phase.HOLDING: "The servos hold their last goal.",
+    Phase.CANCELLED: "The arm was not moved.",
+}
+
+
+class Run:
+    """Decides each cycle's goal. A stop latches: only a new run, from rest, takes commands again.
+
+    Attributes:
+        phase: Where the run stands.
+        causes: Why it ended early, the first reason first. Empty for a run that went well.
+        monitor: What watches the arm.
+        paused_ns: When the goals were frozen for want of commands, unless the run has resumed.
+    """
+
+    def __init__(self, arm: ArmDescription, command_timeout_s: float) -> None:
+        self.phase = Phase.WAITING
+        self.causes: list[str] = []
+        self.paused_ns: int | None = None
+        self._arm = arm
+        self._command_timeout_s = command_timeout_s
+        self._route = Route(arm)
+        self._commands = CommandQueue(arm.rest_rad, arm.calibration.half_range_rad)
+        self._silent_cycles = self._braking_cycles = 0
+        self._pause_cause = ""
+        self._may_park = True
+        self._recovering = self._catching_up = False
+        self._relief = Relief(Statics(arm))
+        self._way_back: deque[Floats] = deque()
+        self._read_ns = 0
+        held_ticks = np.array([arm.registers[joint]["Goal_Position"] for joint in JOINTS])
+        powered = np.array([arm.registers[joint]["Torque_Enable"] == 1 for joint in JOINTS])
+        self._held_rad = arm.calibration.to_rad(held_ticks)
+        self._holding = powered & (held_ticks != 0)  # The goal reads 0 until one is written.
+        self._take_hold(arm.rest_rad)
+
+    @property
+    def ending(self) -> str:
+        """Why a finished run stopped, if it did so early, and how it left the arm."""
+        return " ".join([*self.causes, self.phase.outcome])
+
+    @property
+    def paused(self) -> bool:
+        """Whether the arm stands still, and waits for its commander."""
+        return self.phase is Phase.MOVING and self.paused_ns is not None
+
+    def ending_with_ways_on(self, port: str) -> str:
+        """Return the ending of a stopped run, and what the user can do next."""
+        if self.phase is Phase.HOLDING:
+            port = shlex.quote(port)
+            return (
+                f"{self.ending} To fold the arm, clear its way and run `sim2real-calib park --port "
+                f"{port}`. To let it go limp in your hands, run `sim2real-calib release --port "
+                f"{port}`."
+            )
+        return self.ending
+
+    def start(self) -> None:
+        """Take the user's word that the arm may move. Until then, commands are ignored."""
+        if self.phase is Phase.WAITING:
+            self.phase = Phase.READY
+
+    def recover(self) -> None:
+        """Take the user's word that an arm which an earlier run left holding may fold."""
+        self._recovering = True
+        self.start()
+
+    def command(self, command: JointSample, now_ns: int) -> None:
+        if not self.phase.commanded:
+            return
+        try:
+            self._commands.push(command, now_ns)
+        except BadCommandError as error:
+            self.stop(Stop(f"A command was refused: {error}.", park=True))
+            return
+        if not self._commands.dropped:
+            self._silent_cycles, self.paused_ns = 0, None
+
+    def park(self) -> None:
+        """End the run. It counts as complete if the commander has brought the arm back."""
+        if self.phase is Phase.MOVING and not self._away_from_rest(self._guard.goal_rad):
+            self._brake()
+        else:
+            self.stop(Stop("The run was asked to park before its end.", park=True))
+
+    def interrupt(self, insisted: bool) -> None:
+        """Park on the first Ctrl+C, and hold on the second."""
+        self.stop(Stop("The run was interrupted.", park=True))
+        if insisted:
+            self.stop(Stop("A second Ctrl+C stopped it from parking."))
+
+    def stop(self, stop: Stop) -> None:
+        ending = self.phase in (Phase.BRAKING, Phase.PARKING)
+        if self.phase.final or (ending and stop.park):
+            return
+        if self._may_park:
+            self.causes.append(stop.cause)
+            self._may_park = stop.park
+            if self.phase.idle:
+                self.phase = Phase.CANCELLED
+                return
+            self._brake()
+        if stop.pushing:
+            self._end_pushing(stop.pushing)
+
+    def lose_bus(self, cause: str) -> None:
+        """Give up at once, since no goal can be trusted to arrive."""
+        self.causes.append(cause)
+        self.phase = Phase.CANCELLED if self.phase.idle else Phase.HOLDING
+
+    def step(self, state: JointSample, feedback: Feedback) -> Floats | None:
+        """Return the goal to send after this reading, if any."""
+        self._position_rad = state.position_rad
+        elapsed_ns, self._read_ns = state.stamp_ns - self._read_ns, state.stamp_ns
+        if self.phase is Phase.MOVING and (delay_ns := stalled_ns(elapsed_ns)):
+            self._commands.postpone(delay_ns)  # Or all that fell due meanwhile would be skipped.
+        if self.phase is Phase.READY and (self._commands or self._recovering):
+            self._begin_moving()
+        if self.phase.idle or self.phase.final:
+            return None
+        for stop in self.monitor.check(self._guard.goal_rad, state, feedback):
+            self.stop(stop)
+        if self.phase is Phase.MOVING:
+            self._follow_commands(state.stamp_ns)
+        elif self.phase is Phase.BRAKING:
+            self._await_standstill()
+        elif self.phase is Phase.PARKING:
+            self._follow_way_back(elapsed_ns / NS_PER_S)
+        return None if self.phase is Phase.PARKED else self._guard.goal_rad
+
+    def _begin_moving(self) -> None:
+        if not self._recovering and (moved := self._away_from_rest(self._position_rad)):
+            self.stop(Stop(f"{moved} was moved after the arm was checked. Start again."))
+            return
+        far = self._holding & (np.abs(self._held_rad - self._position_rad) > _HELD_RAD)
+        if self._recovering and far.any():
+            cure = "Use `sim2real-calib release`, then switch the power off and on."
+            self.stop(Stop(f"{JOINTS[far.argmax()]} reads far from the goal it holds. {cure}"))
+            return
+        self._take_hold(self._position_rad)
+        self.phase = Phase.MOVING
+        if self._recovering:
+            self._brake()
+
+    def _take_hold(self, position_rad: Floats) -> None:
+        # A servo that already holds keeps its goal, or the joint would dip.
+        near_rad = _HELD_RAD if self._recovering else _AT_REST_RAD
+        holding = self._holding & (np.abs(self._held_rad - position_rad) < near_rad)
+        reach_rad = self._arm.calibration.half_range_rad
+        goal_rad = np.where(holding, self._held_rad, position_rad).clip(-reach_rad, reach_rad)
+        envelope = Envelope.around(self._arm.calibration, self._arm.rest_rad, goal_rad)
+        self._guard = Guard(envelope, goal_rad, 1 / self._arm.rate_hz)
+        self._roll_stop = RollStop(self._arm, position_rad)
+        self.monitor = Monitor(self._arm, position_rad)
+        self._position_rad = position_rad
+
+    def _follow_commands(self, now_ns: int) -> None:
+        # Silence is counted in cycles, so a stall of the bridge is not blamed on the commander.
+        self._silent_cycles += 1
+        if self._silent_cycles >= self._command_timeout_s * self._arm.rate_hz:
+            self._await_commander(now_ns)
+        elif (target_rad := self._commands.target_rad(now_ns)) is not None:
+            before_rad = self._guard.goal_rad
+            if obstacle := self._route.obstacle(self._advance(target_rad)):
+                self._guard.hold(before_rad)
+                self.stop(Stop(f"A command was refused: {obstacle}.", park=True))
+
+    def _await_commander(self, now_ns: int) -> None:
+        if self.paused_ns is None:
+            self.paused_ns = now_ns
+            why = self._commands.dropped
+            self._pause_cause = f"sends commands that are {why}" if why else "fell silent"
+            self._commands.clear()
+            self._guard.hold(self._guard.goal_rad)
+            self._catching_up = True  # A commander that keeps to the clock will have moved on.
+        limit_s = self._command_timeout_s + MAX_PAUSE_S
+        if self._silent_cycles >= limit_s * self._arm.rate_hz:
+            cause = f"The commander {self._pause_cause}: nothing to follow for {limit_s:.0f} s."
+            self.stop(Stop(cause, park=True))
+
+    def _advance(self, target_rad: Floats) -> Floats:
+        target_rad = self._roll_stop.limit(target_rad, self._position_rad)
+        self._catching_up &= bool(np.abs(target_rad - self._guard.goal_rad).max() > _CAUGHT_UP_RAD)
+        proven = [joint.answered and not self._catching_up for joint in self.monitor.joints]
+        return self._guard.advance(target_rad, proven)
+
+    def _brake(self) -> None:
+        self.phase = Phase.BRAKING
+        self._catching_up = False
+        self._braking_cycles = round(_BRAKING_S * self._arm.rate_hz)
+        self._guard.hold(self._guard.goal_rad)
+
+    def _end_pushing(self, joints: tuple[int, ...]) -> None:
+        if np.abs(self._position_rad - self._arm.rest_rad)[PITCHING].max() < _AT_REST_RAD:
+            # No goal can stop a servo that has counted a turn by hand, and at rest none is needed.
+            self.causes.append("If it ran off by itself, switch the power off and on.")
+            self.phase = Phase.PARKED
+        elif fresh := set(joints) - self._relief.joints:
+            self._braking_cycles = round(_RELIEF_S * self._arm.rate_hz)
+            self._guard.hold(self._relief.relieve(fresh, self._guard.goal_rad, self._position_rad))
+
+    def _await_standstill(self) -> None:
+        self._guard.hold(self._relief.catch(self._guard.goal_rad, self._position_rad))
+        self._braking_cycles -= 1
+        if self._braking_cycles > 0:
+            return
+        if not self._may_park:
+            self.phase = Phase.HOLDING
+        elif waypoints_rad := self._route.way_back(self._guard.goal_rad, self._recovering):
+            path_rad = glide(waypoints_rad, GENTLE_RAD_S, 1 / self._arm.rate_hz)
+            settling = round(_SETTLE_S * self._arm.rate_hz)
+            self._way_back = deque(np.pad(path_rad, ((0, settling), (0, 0)), mode="edge"))
+            self.phase = Phase.PARKING
+        else:
+            self.stop(Stop("The way back to rest may not be clear."))
+
+    def _follow_way_back(self, elapsed_s: float) -> None:
+        if self._way_back:
+            # Keeping to the clock, a slow bus still parks before a launcher loses patience.
+            stride = min(round(elapsed_s * self._arm.rate_hz), _MAX_STRIDE, len(self._way_back))
+            for _ in range(stride - 1):
+                self._way_back.popleft()
+            self._advance(self._way_back.popleft())
+        elif short := self._away_from_rest(self._position_rad):
+            self.stop(Stop(f"{short} did not get back to rest."))
+        else:
+            self.phase = Phase.PARKED
+
+    def _away_from_rest(self, angles_rad: Floats) -> str | None:
+        """Name the joint that is furthest from the rest pose, unless all are close to it."""
+        distances_rad = np.abs(angles_rad - self._arm.rest_rad)
+        return JOINTS[distances_rad.argmax()] if distances_rad.max() > _AT_REST_RAD else None

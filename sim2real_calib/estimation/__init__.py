@@ -1,0 +1,1 @@
+"""Parameters, their most probable values and their posterior, for any model. It knows no robot."""

@@ -1,0 +1,254 @@
+"""The content of randomisation.json. docs/training.md describes it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.sts3215 import RAD_PER_TICK
+from sim2real_calib.arrays import Bools, Floats
+from sim2real_calib.errors import InputError
+from sim2real_calib.estimation.optimiser import Estimate, Problem
+from sim2real_calib.estimation.parameters import Parameter, Space, Values
+from sim2real_calib.estimation.posterior import Posterior
+from sim2real_calib.export.position_actuator import Source, fit_filtered, lifting_nm
+from sim2real_calib.logs.windows import Window, duration_s, most_informative
+from sim2real_calib.model.calibration import SAMPLES_NAME, load_samples
+from sim2real_calib.model.priors import FULL
+from sim2real_calib.model.replay import COVERAGE
+from sim2real_calib.randomisation import FORMAT, Mixture, Randomisation, band
+
+# Fits the mixture that randomises the portable model.
+#
+# The posterior alone says where the best model is, and its band would miss most real motion. Each
+# component adds what may change from day to day, and then just enough to cover the model's own
+# error.
+
+_MISSED = (
+    *("stiffness", "speed_gain", "torque_limit", "goal_lag"),
+    *("damping", "friction", "armature", "goal_bias"),
+)
+"""The parameters whose spread stands in for what the model lacks."""
+_UNKNOWN_AGAIN = ("offset", "payload")
+_VARIED = (*_MISSED, "goal_scale", *_UNKNOWN_AGAIN)
+_PROBES = np.array([0.03 if name == "goal_bias" else 0.15 for name in _MISSED])
+_WIDEST_PROBES = 4.0
+_ROUNDS = 60
+_TAIL = 2.0
+"""The residuals' degrees of freedom, as a Student's t."""
+_SCALES = np.array([0.3, 0.7, 1.0, 1.4, 2.0])
+_MEMBERS = 79
+_SAMPLE_S = 200.0
+_LEAST_RUN_S = 15.0
+
+_DAILY = {("stiffness", "speed_gain", "torque_limit"): 0.03, ("friction",): 0.05}
+"""Assumed spreads that all joints share: from the supply's voltage, and from temperature."""
+_SLOW_DAY_LAG_S = 0.055
+"""A real arm lagged this much more on another day."""
+_SLOW_DAY_WEIGHT, _SLOW_DAY_SPREAD = 0.02, 0.3
+
+
+def load_spreads(folder: Path) -> Values:
+    """Return the standard deviations that a calibration leaves in its offsets and its payload."""
+    samples = load_samples(folder)
+    if missing := [name for name in _UNKNOWN_AGAIN if name not in samples]:
+        raise InputError(f"{folder / SAMPLES_NAME} has no samples of {', '.join(missing)}")
+    return {name: samples[name].std(axis=0).round(6) for name in _UNKNOWN_AGAIN}
+
+
+def fit_mixture(
+    source: Source, estimate: Estimate, step_s: float, spreads: Values
+) -> tuple[Mixture, list[str]]:
+    """Return the mixture about the portable model's ``estimate``, and its components' names."""
+    usual = [
+        w for w in source.fitted if w.log not in source.bench.acceleration_limits_rad_s2
+    ] or source.fitted
+    runs = {"as calibrated": (estimate, usual)}
+    for name, other in _other_runs(source):
+        runs[name] = fit_filtered(other, step_s), other.fitted
+    parts = [_component(source, spreads, *run) for run in runs.values()]
+    seconds = np.array([duration_s(windows) for _, windows in runs.values()])
+    weights = np.append((1 - _SLOW_DAY_WEIGHT) * seconds / seconds.sum(), _SLOW_DAY_WEIGHT)
+    parts.append(_slow_day(parts[0], estimate))
+    means = np.concatenate([part.means for part in parts])
+    covariances = np.concatenate([part.covariances for part in parts])
+    mixture = replace(parts[0], weights=weights, means=means, covariances=covariances)
+    return mixture, [*runs, "a slow day"]
+
+
+def predict_members(problem: Problem, values: Values) -> Floats:
+    """Return the surrogate's angles by candidate, reading and joint."""
+    return np.moveaxis(np.concatenate(problem.each(values, lambda _, angles: angles)), -1, 0)
+
+
+def judge_band(members_rad: Floats, readings_rad: Floats) -> Floats:
+    """Return whether the members' band holds each reading, and its width. NaN does not count."""
+    low_rad, high_rad = band(members_rad)
+    width_rad = high_rad - low_rad + RAD_PER_TICK  # The encoder rounds.
+    inside = np.abs(readings_rad - (low_rad + high_rad) / 2) <= width_rad / 2
+    return np.where(np.isnan(readings_rad), np.nan, [inside, width_rad])
+
+
+def _other_runs(source: Source) -> Iterator[tuple[str, Source]]:
+    """Yield the arm as it ran in the logs that had another acceleration limit."""
+    limits, published = source.bench.acceleration_limits_rad_s2, source.full["acceleration"].item()
+    for name, higher in (
+        ("a higher acceleration limit", True),
+        ("a lower acceleration limit", False),
+    ):
+        own = [
+            w for w in source.fitted if w.log in limits and (limits[w.log] > published) == higher
+        ]
+        if duration_s(own) >= _LEAST_RUN_S:
+            full = source.full | {"acceleration": np.median([[limits[w.log]] for w in own], axis=0)}
+            bench = source.bench.with_acceleration_limits({})
+            yield name, replace(source, bench=bench, full=full, fitted=own)
+
+
+def _component(
+    source: Source, spreads: Values, estimate: Estimate, windows: Sequence[Window]
+) -> Mixture:
+    problem = source.bench.least_squares(most_informative(windows, _SAMPLE_S), "drop_in")
+    readings_rad = np.concatenate([target.readings for target in problem.targets])
+    known = _posterior(source, spreads, estimate, problem)
+    for names, spread in _DAILY.items():
+        shift = spread * np.isin(known.names, names)
+        known = replace(known, covariances=known.covariances + np.outer(shift, shift))
+
+    def predict(values: Values) -> Floats:
+        return predict_members(problem, estimate.values | values)
+
+    def members(mixture: Mixture) -> Floats:
+        return predict(mixture.sample(np.random.default_rng(0), _MEMBERS))
+
+    # The gearing keeps the joints apart, so one pair of probes serves all six.
+    shifts = _PROBES[:, None] * [_entries(known, name) for name in _MISSED]
+    above, below = np.split(predict(known.values(known.means + np.vstack([shifts, -shifts]))), 2)
+    errors_rad = predict({})[0] - readings_rad
+    columns = (above - below).T / 2, errors_rad.T, members(known).var(axis=0).T
+    missed = [_missed_covariance(*each) for each in zip(*columns, strict=True)]
+
+    def widened(scales: Floats) -> Mixture:
+        by_joint = block_diag(
+            *(scale**2 * each for scale, each in zip(scales, missed, strict=True))
+        )
+        order = np.arange(len(by_joint)).reshape(len(JOINTS), -1).T.ravel()
+        added = np.pad(by_joint[np.ix_(order, order)], (0, len(known.names) - len(order)))
+        return replace(known, covariances=known.covariances + added)
+
+    # That took the model to be linear, so its size is set by replaying real draws.
+    trials = (members(widened(np.full(len(JOINTS), scale))) for scale in _SCALES)
+    hits = np.array([judge_band(trial, readings_rad)[0] for trial in trials])
+    shares = np.nansum(hits, axis=1) / np.isfinite(readings_rad).sum(axis=0).clip(min=1)
+    rising = np.maximum.accumulate(shares).T
+    return widened(np.array([np.interp(COVERAGE, x, _SCALES) if x.any() else 1 for x in rising]))
+
+
+def _posterior(source: Source, spreads: Values, estimate: Estimate, problem: Problem) -> Mixture:
+    """Return the refit's own posterior, in which the offsets and the payload are unknown again."""
+    priors = dict(estimate.space.parameters)
+    for prior in FULL:
+        if prior.name in spreads:
+            spread = prior.to_spread(0, spreads[prior.name])
+            priors[prior.name] = replace(prior, spread=0.0, own_spread=spread)
+    space = Space(priors.values())
+    posterior = Posterior.about(estimate.moved(space, estimate.values), problem)
+    parameters = [space.parameters[name] for name in _VARIED]
+    entries = [each for each in parameters for _ in estimate.values[each.name]]
+    axes = np.vstack([space.axes[name] for name in _VARIED])
+    return Mixture(
+        names=[each.name for each in entries],
+        bounds=np.array([(each.low, each.high) for each in entries]),
+        weights=np.ones(1),
+        means=np.concatenate([p.to_coordinate(estimate.values[p.name]) for p in parameters])[None],
+        covariances=(axes @ posterior.covariance @ axes.T)[None],
+        lifting_nm=lifting_nm(source),
+    )
+
+
+def _missed_covariance(slopes: Floats, errors: Floats, variances: Floats) -> Floats:
+    """Return the covariance of one joint's parameters under which its errors are likeliest.
+
+    This is expectation maximisation, with each reading as a draw of its own. The ``slopes`` are per
+    probe, and the ``variances`` are those that the ensemble already has.
+    """
+    used = ~np.isnan(errors)
+    slopes, errors, variances = slopes[used], errors[used], variances[used] + 1e-10
+    covariance = np.eye(len(_PROBES)) / 4
+    for _ in range(_ROUNDS if used.any() else 0):
+        total = variances + np.sum(slopes @ covariance * slopes, axis=1)
+        surprise = (_TAIL + 1) * errors**2 / (_TAIL * total + errors**2)
+        pull = (slopes.T * (surprise - 1) / total) @ slopes / len(errors)
+        levels, axes = np.linalg.eigh(covariance + covariance @ pull @ covariance)
+        covariance = (axes * levels.clip(0, _WIDEST_PROBES**2)) @ axes.T
+    return np.asarray(covariance * np.outer(_PROBES, _PROBES))
+
+
+def _slow_day(usual: Mixture, estimate: Estimate) -> Mixture:
+    lags, means = _entries(usual, "goal_lag"), usual.means.copy()
+    lag_s = estimate.values["goal_lag"] + _SLOW_DAY_LAG_S
+    means[:, lags] = estimate.space.parameters["goal_lag"].to_coordinate(lag_s)
+    others = usual.covariances * np.outer(~lags, ~lags)
+    covariances = others + _SLOW_DAY_SPREAD**2 * np.outer(lags, lags)
+    return replace(usual, means=means, covariances=covariances)
+
+
+def _entries(mixture: Mixture, name: str) -> Bools:
+    return np.asarray(np.array(mixture.names) == name)
+
+
+_RANGE_DRAWS = 20_000
+_SCORED_ARMS = 39
+"""The band of so many lies between the second and the last but one."""
+
+
+def describe_mixture(
+    arms: Randomisation, components: Sequence[str], parameters: Mapping[str, Parameter]
+) -> dict[str, Any]:
+    mixture = arms.mixture
+    draws = mixture.sample(np.random.default_rng(0), _RANGE_DRAWS)
+    owners = [joint for rows in draws.values() for joint in _owners(rows.shape[1])]
+    ranges = np.hstack([band(rows) for rows in draws.values()]).T.round(6)
+    return {
+        "format": FORMAT,
+        "variables": [
+            {
+                "parameter": name,
+                "joint": owners[index],
+                "unit": parameters[name].unit,
+                "range": ranges[index].tolist(),
+                "bounds": mixture.bounds[index].tolist(),
+            }
+            for index, name in enumerate(mixture.names)
+        ],
+        "lifting_nm": mixture.lifting_nm.tolist(),
+        "tip_in_tool_m": arms.tip_in_tool_m.tolist(),
+        "components": [
+            {
+                "name": name,
+                "weight": mixture.weights[index],
+                "mean": mixture.means[index].tolist(),
+                "covariance": mixture.covariances[index].tolist(),
+            }
+            for index, name in enumerate(components)
+        ],
+    }
+
+
+def score_band(source: Source, arms: Randomisation) -> dict[str, float]:
+    """Replay the held-out motion on drawn arms in MuJoCo, and judge their band on five joints."""
+    members_rad = arms.outcomes(
+        lambda model: np.concatenate([r.predicted_rad["model"] for r in source.replays(model)]),
+        _SCORED_ARMS,
+    )
+    readings_rad = np.concatenate([w.counted(source.bench.exclusions) for w in source.held_out])
+    coverage, width_rad = np.nanmean(judge_band(members_rad, readings_rad)[..., :-1], axis=(1, 2))
+    return {"coverage": float(coverage), "width_deg": float(np.degrees(width_rad))}
+
+
+def _owners(count: int) -> Sequence[str | None]:
+    return JOINTS if count > 1 else [None]

@@ -1,0 +1,98 @@
+"""Describes a log in a few lines, without simulating anything."""
+
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arrays import Floats
+from sim2real_calib.errors import InputError
+from sim2real_calib.logs.recording import Motion, Recording, arm_motion, interpolate, split_episodes
+from sim2real_calib.logs.screening import screen
+from sim2real_calib.logs.windows import cut, duration_s, gaps
+
+_SAMPLE_ROWS = 5000
+_LAGS_S = np.arange(0, 0.5, 0.005)
+_SPEED_OVER_S = 0.05
+_LEAST_TRAVEL_DEG = 10.0
+_FAST_DEG_S = 60.0
+_AMPLE_S = 60.0
+
+
+def describe(recording: Recording, progress: Callable[[str], None] = lambda _: None) -> list[str]:
+    """Return the lines to print. ``progress`` hears of each stage as it begins."""
+    progress("Measuring its motion")
+    motion = arm_motion(recording)
+    angles_deg = np.degrees(motion.readings_at(motion.time_s))
+    read = ~np.isnan(motion.readings).all(axis=0)
+    moved = read & (np.ptp(angles_deg, axis=0) > _LEAST_TRAVEL_DEG)
+    speeds_deg_s, lags_s = _top_speeds_deg_s(motion.time_s, angles_deg), _lags_s(motion)
+    lines = [
+        *_head(recording, motion),
+        f"  {'':13} {'from':>6} {'to':>6} {'top speed':>10} {'lag':>7}",
+    ]
+    for j in np.flatnonzero(read):
+        lag = f"{1000 * lags_s[j]:.0f} ms" if moved[j] else "–"
+        travel = f"{angles_deg[:, j].min():z5.0f}° {angles_deg[:, j].max():z5.0f}°"
+        lines.append(f"  {JOINTS[j]:13} {travel} {speeds_deg_s[j]:7.0f}°/s {lag:>7}")
+    del motion, angles_deg  # Screening makes its own, and hours of them are large.
+
+    progress("Looking for what would spoil a fit")
+    try:
+        (recording,), motions = screen([recording], 1)
+        usable_s = duration_s(cut([recording], motions, 1))
+        still = [joint for joint, enough in zip(JOINTS, moved, strict=True) if not enough]
+        verdict = _verdict(usable_s, still, speeds_deg_s[:-1].max())
+    except InputError as error:
+        verdict = f"Not usable: {str(error).removeprefix(f'{recording.name} cannot be fitted: ')}"
+    notes = [
+        textwrap.fill(f"- {note}", 96, subsequent_indent="  ")
+        for note in recording.notes
+        if note != f"Units: {recording.units}."
+    ]
+    return [*lines, "", *notes, textwrap.fill(verdict, 96)]
+
+
+def _head(recording: Recording, motion: Motion) -> Iterator[str]:
+    parts = [part for part in split_episodes(recording, motion) if len(part.time_s) > 1]
+    lost_s = [end_s - start_s for part in parts for start_s, end_s in gaps(part)]
+    episodes = f" in {len(recording.episodes)} episodes" if len(recording.episodes) > 1 else ""
+    yield recording.name
+    yield f"  Length  {sum(part.duration_s for part in parts):.1f} s{episodes}"
+    yield f"  Rate    positions {_rate(motion.time_s)}, commands {_rate(motion.command_time_s)}"
+    yield f"  Gaps    {f'{len(lost_s)}, the longest {max(lost_s):.2f} s' if lost_s else 'none'}"
+    yield f"  Units   {recording.units}\n"
+
+
+def _verdict(usable_s: float, still: Sequence[str], top_deg_s: float) -> str:
+    lacks = ["a minute or more would be better"] * (usable_s < _AMPLE_S)
+    lacks += [f"it shows little of {', '.join(still)}"] * bool(still)
+    lacks += ["it is too slow to show inertia or torque limits"] * bool(top_deg_s < _FAST_DEG_S)
+    but = f", but {', and '.join(lacks)}" if lacks else ""
+    return (
+        f"Usable: {usable_s:.0f} s can be fitted{but}. "
+        "`sim2real-calib grade` forecasts each parameter's precision."
+    )
+
+
+def _rate(time_s: Floats) -> str:
+    return f"{1 / np.median(np.diff(time_s)):.3g} Hz" if len(time_s) > 1 else "once"
+
+
+def _top_speeds_deg_s(time_s: Floats, angles_deg: Floats) -> Floats:
+    rows = int(np.clip(round(_SPEED_OVER_S / np.median(np.diff(time_s))), 1, len(time_s) - 1))
+    speeds = (angles_deg[rows:] - angles_deg[:-rows]) / (time_s[rows:] - time_s[:-rows])[:, None]
+    return np.asarray(np.quantile(np.abs(speeds), 0.999, axis=0))
+
+
+def _lags_s(motion: Motion) -> Floats:
+    """Return the shift that brings each joint's commands closest to its positions."""
+    time_s = motion.time_s[:: len(motion.time_s) // _SAMPLE_ROWS + 1]
+    angles_rad = motion.readings_at(time_s)
+    commands_rad = np.asfortranarray(motion.commands)  # Else each interpolation copies a column.
+    misses = [
+        (interpolate(time_s - lag_s, motion.command_time_s, commands_rad) - angles_rad).std(axis=0)
+        for lag_s in _LAGS_S
+    ]
+    return np.asarray(_LAGS_S[np.argmin(misses, axis=0)])

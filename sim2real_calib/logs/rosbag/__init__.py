@@ -1,0 +1,1 @@
+"""Writes and reads ROS 2 bags, without ROS."""

@@ -1,0 +1,434 @@
+"""Turns a bag from ``ros2 bag record``, of any SO-101 driver, into a Recording."""
+
+import re
+import struct
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import permutations
+from typing import NamedTuple
+
+import numpy as np
+
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arrays import Floats, Ints
+from sim2real_calib.errors import InputError
+from sim2real_calib.logs.names import ARM_JOINTS, choose_arm, is_of_arm, split_arms, whole_arms
+from sim2real_calib.logs.options import ReadOptions
+from sim2real_calib.logs.recording import Channel, Recording
+from sim2real_calib.logs.rosbag.storage import RawTopic
+from sim2real_calib.logs.rosbag.topics import ARRAY, CONTROLLER_STATE, JOINT_TYPES, TRAJECTORY
+from sim2real_calib.logs.units import to_mid_range, to_radians
+
+# Decodes the positions in the ROS messages with which drivers report and command joints.
+
+JOINT_STATE = "sensor_msgs/msg/JointState"
+
+_ORIGIN = 4
+"""CDR aligns its fields from the end of this header."""
+
+
+class Point(NamedTuple):
+    """A trajectory's waypoint."""
+
+    after_ns: int
+    positions: tuple[float, ...]
+    speeds: tuple[float, ...]
+
+
+class JointMessage(NamedTuple):
+    """An array has no stamp and no names. A trajectory has points in place of positions."""
+
+    stamp_ns: int
+    names: tuple[str, ...]
+    positions: tuple[float, ...]
+    points: tuple[Point, ...] = ()
+
+
+def decode(kind: str, data: bytes) -> JointMessage:
+    """Read as far as the positions. What follows differs between ROS releases."""
+    cursor = _Cursor(data)
+    if kind == ARRAY:
+        for _ in range(cursor.count()):  # The layout's dimensions.
+            cursor.text(), cursor.count(), cursor.count()
+        padding = cursor.count()
+        return JointMessage(0, (), cursor.floats()[padding:])
+    stamp_ns, _frame = cursor.time_ns(), cursor.text()
+    names = tuple([cursor.text() for _ in range(cursor.count())])
+    if kind != TRAJECTORY:  # A controller's state starts with its reference, the goal that it sent.
+        return JointMessage(stamp_ns, names, cursor.floats())
+    points = []
+    for _ in range(cursor.count()):
+        positions, speeds, _accelerations, _efforts = (cursor.floats() for _ in range(4))
+        points.append(Point(cursor.time_ns(), positions, speeds))
+    return JointMessage(stamp_ns, names, (), tuple(points))
+
+
+class _Cursor:
+    def __init__(self, data: bytes) -> None:
+        self._data, self._at = data, _ORIGIN
+        self._order = "<" if data[1:2] == b"\x01" else ">"
+
+    def count(self) -> int:
+        start = self._at + -self._at % 4
+        self._at = start + 4
+        return int(struct.unpack_from(self._order + "I", self._data, start)[0])
+
+    def time_ns(self) -> int:
+        return self.count() * 1_000_000_000 + self.count()
+
+    def text(self) -> str:
+        length = self.count()
+        self._at += length
+        return self._data[self._at - length : self._at - 1].decode()
+
+    def floats(self) -> tuple[float, ...]:
+        if not (length := self.count()):
+            return ()
+        start = self._at + (_ORIGIN - self._at) % 8
+        self._at = start + 8 * length
+        return struct.unpack_from(f"{self._order}{length}d", self._data, start)
+
+
+# Rebuilds the goals that ros2_control's trajectory controller made of its trajectories.
+
+
+def follow(
+    name: str, trajectories: Sequence[JointMessage], got_s: Floats, start_s: Floats, state: Channel
+) -> Channel:
+    """Return one joint's goals. Each trajectory replaces the last, from where the joint is.
+
+    Args:
+        name: The joint's name in the messages.
+        trajectories: The messages.
+        got_s: When each arrived.
+        start_s: The time from which its points count.
+        state: The joint's readings, whose stamps stand for the controller's cycle.
+    """
+    ends_s = np.append(got_s[1:], np.inf)
+
+    def pieces() -> Iterator[Floats]:
+        for message, got, start, end in zip(trajectories, got_s, start_s, ends_s, strict=True):
+            if name not in message.names or not message.points:
+                continue
+            index = message.names.index(name)
+            knots = [
+                (
+                    start + p.after_ns / 1e9,
+                    p.positions[index],
+                    p.speeds[index] if p.speeds else np.nan,
+                )
+                for p in message.points
+            ]
+            if not (ahead := [knot for knot in knots if knot[0] > got]):
+                yield np.array([[got], [knots[-1][1]]])
+                continue
+            first, last = np.searchsorted(state.time_s, (got, min(end, ahead[-1][0])))
+            time_s = state.time_s[first:last]
+            if ahead[-1][0] < end:
+                time_s = np.append(time_s, ahead[-1][0])
+            now = (got, state.values[max(first - 1, 0)], _speed(state, first - 1))
+            # A first point that is due at once says where the motion starts.
+            origin = knots[-len(ahead) - 1] if len(ahead) < len(knots) else now
+            yield np.array([time_s, _spline(np.array([origin, *ahead]), time_s)])
+
+    time_s, goals = np.concatenate([np.empty((2, 0)), *pieces()], axis=1)
+    return Channel.of_samples(time_s, goals)
+
+
+def _speed(state: Channel, row: int) -> float:
+    rows = slice(max(row - 2, 0), max(row + 1, 2))
+    return float((state.values[rows][-1] - state.values[rows][0]) / np.ptp(state.time_s[rows]))
+
+
+def _spline(knots: Floats, time_s: Floats) -> Floats:
+    """Join rows of time, position and speed with cubics or, if they lack speeds, with lines."""
+    knot_s, positions, speeds = knots.T
+    if np.isnan(speeds).any() or (np.diff(knot_s) <= 0).any():
+        return np.asarray(np.interp(time_s, knot_s, positions))
+    left = np.searchsorted(knot_s, time_s).clip(1, len(knot_s) - 1) - 1
+    length_s, rise = np.diff(knot_s)[left], np.diff(positions)[left]
+    share = (time_s - knot_s[left]) / length_s
+    early, late = speeds[left] * length_s - rise, speeds[left + 1] * length_s - rise
+    bend = share * (1 - share) * ((1 - share) * early - share * late)
+    return np.asarray(positions[left] + share * rise + bend)
+
+
+# Picks the topics of states and commands in a bag that another program recorded.
+
+_COMMAND = re.compile(r"command|cmd|goal|target|desired|action|setpoint")
+_NOT_POSITIONS = re.compile(r"velocity|effort|torque")
+_LEADER = re.compile(r"leader|teleop")
+_UNNAMED = {6: JOINTS, 5: ARM_JOINTS, 1: JOINTS[-1:]}
+_LISTED = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """A topic of joint messages, decoded when first needed."""
+
+    name: str
+    raw: RawTopic
+
+    @cached_property
+    def messages(self) -> list[JointMessage]:
+        try:
+            return [decode(self.raw.type, data) for data in self.raw.messages]
+        except (struct.error, ValueError) as error:
+            raise InputError(f"{self.name} has a message that is no {self.raw.type}") from error
+
+    @cached_property
+    def names(self) -> list[str]:
+        layouts = dict.fromkeys(message.names for message in self.messages)
+        return list(dict.fromkeys(name for names in layouts for name in names))
+
+    @cached_property
+    def log_ns(self) -> Ints:
+        return np.array(self.raw.log_ns)
+
+    @cached_property
+    def stamps_ns(self) -> Ints:
+        return np.array([message.stamp_ns for message in self.messages])
+
+    def joints(self, arm: Mapping[str, str]) -> dict[str, str]:
+        """Return its names for the joints of this arm. Unnamed columns are named by number."""
+        if not self.names:
+            joints = _UNNAMED.get(len(self.messages[-1].positions), ())
+            return {joint: str(column) for column, joint in enumerate(joints)}
+        arms, (prefix,) = split_arms(self.names), split_arms(arm.values())
+        return arms.get(prefix) or arms.get("", {})
+
+
+def choose_streams(
+    topics: Mapping[str, RawTopic], options: ReadOptions
+) -> tuple[Stream, dict[str, str], list[Stream]]:
+    """Return the states, the arm's joint names in them, and commands for disjoint joints."""
+    streams = {n: Stream(n, raw) for n, raw in topics.items() if raw.type in JOINT_TYPES}
+    if not streams:
+        listed = [f"{name} ({topic.count})" for name, topic in sorted(topics.items())]
+        more = f" and {len(listed) - _LISTED} more" if listed[_LISTED:] else ""
+        held = (
+            f"only messages on {', '.join(listed[:_LISTED])}{more}" if listed else "nor any other"
+        )
+        raise InputError(f"it has no joint states, {held}")
+    state = _named(streams, options.state_topic) if options.state_topic else None
+    state = state or _find_state(streams, options)
+    arm = choose_arm(state.names, options.arm)
+    commands = [_named(streams, name) for name in options.command_topics]
+    commands = commands or _find_commands(streams, state, arm, options)
+    driven = [joint for stream in commands for joint in stream.joints(arm)]
+    if len(set(driven)) < len(driven):
+        listed = [stream.name for stream in commands]
+        raise InputError(f"choose its commands with --command-topic: {', '.join(listed)}")
+    if missing := [joint for joint in ARM_JOINTS if joint not in driven]:
+        others = [s.name for s in streams.values() if s is not state and s not in commands]
+        raise InputError(
+            f"it has no commands for {', '.join(missing) if driven else 'the arm'}, and positions "
+            "alone do not show how a servo answers. "
+            + (
+                f"If one of {', '.join(others)} holds them, name it with --command-topic."
+                if others
+                else "Record the controller's command topic too."
+            )
+        )
+    return state, arm, commands
+
+
+def _named(streams: Mapping[str, Stream], name: str) -> Stream:
+    for stream in streams.values():
+        if stream.name.lstrip("/") == name.lstrip("/"):
+            return stream
+    raise InputError(f"it has no joint messages on {name}, only on {', '.join(streams)}")
+
+
+def _find_state(streams: Mapping[str, Stream], options: ReadOptions) -> Stream:
+    states = [
+        stream
+        for stream in streams.values()
+        if stream.raw.type == JOINT_STATE and not _COMMAND.search(stream.name)
+    ]
+    if not states:
+        raise InputError(f"none of {', '.join(streams)} looks like states. Give --state-topic.")
+    states = [stream for stream in states if whole_arms(stream.names)] or states[:1]
+    states = _of_arm([s for s in states if not _LEADER.search(s.name)] or states, options.arm)
+    if len(states) > 1:
+        names = ", ".join(stream.name for stream in states)
+        raise InputError(f"choose its positions with --state-topic: {names}")
+    return states[0]
+
+
+def _find_commands(
+    streams: Mapping[str, Stream], state: Stream, arm: Mapping[str, str], options: ReadOptions
+) -> list[Stream]:
+    found = [
+        stream
+        for stream in streams.values()
+        if stream is not state
+        and (stream.raw.type in (TRAJECTORY, CONTROLLER_STATE) or _COMMAND.search(stream.name))
+        and not _NOT_POSITIONS.search(stream.name)
+        and stream.joints(arm)
+    ]
+    # A controller's own account of its goals beats one rebuilt from its input.
+    reporting = {_namespace(s) for s in found if s.raw.type == CONTROLLER_STATE}
+    found = [s for s in found if s.raw.type != TRAJECTORY or _namespace(s) not in reporting]
+    beside = [stream for stream in found if stream.name.startswith(f"{_namespace(state)}/")]
+    return _of_arm(beside or found, options.arm)
+
+
+def _of_arm(streams: Sequence[Stream], arm: str | None) -> list[Stream]:
+    return [stream for stream in streams if arm and is_of_arm(stream.name, arm)] or list(streams)
+
+
+def _namespace(stream: Stream) -> str:
+    return stream.name.rpartition("/")[0]
+
+
+# Puts a bag's topics on one clock, though their stamps may be zero or from other machines.
+
+_EARLIEST_NS, _LATEST_NS = -2_000_000, 50_000_000
+"""A message on the recorder's clock arrives within these times of its stamp."""
+_STEADY_NS = 100_000_000
+
+
+def common_times_ns(streams: Sequence[Stream]) -> tuple[list[Ints], list[str]]:
+    """Return the time of each stream's messages, and notes on those whose stamps did not serve."""
+    lags_ns = [stream.log_ns - stream.stamps_ns if _stamped(stream) else None for stream in streams]
+    medians_ns = [np.median(each) for each in lags_ns if each is not None]
+    if len(medians_ns) == len(streams) and np.ptp(medians_ns) < _LATEST_NS:
+        return [stream.stamps_ns for stream in streams], []
+    times_ns, arrived, shifted = [], [], []
+    for stream, lag_ns in zip(streams, lags_ns, strict=True):
+        if lag_ns is None or np.ptp(np.quantile(lag_ns, (0.1, 0.9))) > _STEADY_NS:
+            times_ns.append(stream.log_ns)
+            arrived.append(stream.name)
+        elif _EARLIEST_NS < np.median(lag_ns) < _LATEST_NS:
+            times_ns.append(stream.stamps_ns)
+        else:
+            # The quickest messages show the clocks' difference best.
+            times_ns.append(stream.stamps_ns + np.sort(lag_ns)[len(lag_ns) // 20])
+            shifted.append(stream.name)
+    causes = {"Timed by arrival at the recorder": arrived, "Stamped by another clock": shifted}
+    return times_ns, [
+        f"{cause}, so the delay is less certain: {', '.join(names)}."
+        for cause, names in causes.items()
+        if names
+    ]
+
+
+def _stamped(stream: Stream) -> bool:
+    """A trajectory's stamp says when to start it, and not when it was sent."""
+    stamps_ns = stream.stamps_ns
+    ticking = stamps_ns.all() and len(np.unique(stamps_ns)) > 0.4 * len(stamps_ns)
+    return bool(ticking) and stream.raw.type != TRAJECTORY
+
+
+_AFTER_LAST_S = 1.0
+"""After its last command the arm is still driven for a while, but it may then go limp."""
+_LONGEST_WAIT_S = 60.0
+_CLEARLY_CLOSER = 0.7
+
+
+def read_foreign(
+    name: str, topics: Mapping[str, RawTopic], options: ReadOptions, notes: Sequence[str]
+) -> Recording:
+    state, arm, commands = choose_streams(topics, options)
+    times_ns, clock_notes = common_times_ns([state, *commands])
+    origin_ns = int(times_ns[0].min())
+    read_s, *sent_s = ((each - origin_ns) / 1e9 for each in times_ns)
+    readings = _channels(state, read_s, arm)
+    sources = " and ".join(stream.name for stream in commands)
+    notes = [*notes, f"Positions are from {state.name}, commands from {sources}.", *clock_notes]
+    goals: dict[str, Channel] = {}
+    for stream, time_s in zip(commands, sent_s, strict=True):
+        joints = {j: key for j, key in stream.joints(arm).items() if j in readings}
+        if stream.raw.type == TRAJECTORY:
+            # Its stamps are on the controller's clock, as those of the states are.
+            wait_s = (stream.stamps_ns - state.stamps_ns[0]) / 1e9 + read_s[0] - time_s
+            due = (stream.stamps_ns > 0) & (np.abs(wait_s) < _LONGEST_WAIT_S)
+            goals |= _rebuilt(stream, time_s, time_s + due * wait_s, joints, readings)
+            notes.append("Goals between a trajectory's points are rebuilt, and not as sent.")
+        elif stream.names:
+            goals |= _channels(stream, time_s, joints)
+        else:
+            matched = _match_columns(_channels(stream, time_s, joints), readings)
+            if list(matched) != list(joints):
+                notes.append(f"By their motion, {stream.name} commands {', '.join(matched)}.")
+            goals |= matched
+    if "gripper" in readings and "gripper" not in goals:
+        notes.append("It has no commands for the gripper, which is not fitted.")
+    recording = Recording(name, _while_driven(readings, goals), notes=tuple(notes))
+    return to_mid_range(to_radians(recording, options))
+
+
+def _channels(stream: Stream, time_s: Floats, joints: Mapping[str, str]) -> dict[str, Channel]:
+    """Each message may have its own joints, in its own order."""
+    layouts = defaultdict(list)
+    for row, message in enumerate(stream.messages):
+        layouts[message.names, len(message.positions)].append(row)
+    table = np.full((len(joints), len(time_s)), np.nan)
+    for (names, width), rows in layouts.items():
+        keys = names or tuple(map(str, range(width)))
+        if len(keys) == width:
+            positions = np.array([stream.messages[row].positions for row in rows])
+            for column, key in zip(table, joints.values(), strict=True):
+                if key in keys:
+                    column[rows] = positions[:, keys.index(key)]
+    if empty := [j for j, column in zip(joints, table, strict=True) if np.isnan(column).all()]:
+        raise InputError(f"{stream.name} has no positions for {', '.join(empty)}")
+    return {j: Channel.of_samples(time_s, column) for j, column in zip(joints, table, strict=True)}
+
+
+def _rebuilt(
+    stream: Stream,
+    got_s: Floats,
+    start_s: Floats,
+    joints: Mapping[str, str],
+    readings: Mapping[str, Channel],
+) -> dict[str, Channel]:
+    try:
+        return {
+            joint: follow(key, stream.messages, got_s, start_s, readings[joint])
+            for joint, key in joints.items()
+        }
+    except IndexError as error:
+        raise InputError(f"{stream.name} has a point without a position for each joint") from error
+
+
+def _match_columns(
+    columns: Mapping[str, Channel], readings: Mapping[str, Channel]
+) -> dict[str, Channel]:
+    """Keep an array in the order of the servos, unless its columns clearly follow other joints."""
+    joints, sent = list(columns), list(columns.values())
+    distances = np.array(
+        [
+            [
+                np.abs(np.interp(goal.time_s, read.time_s, read.values) - goal.values).mean()
+                for read in (readings[joint] for joint in joints)
+            ]
+            for goal in sent
+        ]
+    )
+    orders = np.array(list(permutations(range(len(joints)))))
+    costs = distances[np.arange(len(joints)), orders].sum(axis=1)
+    best = costs.argmin() if costs.min() < _CLEARLY_CLOSER * costs[0] else 0
+    return {joints[index]: goal for index, goal in zip(orders[best], sent, strict=True)}
+
+
+def _while_driven(
+    readings: Mapping[str, Channel], goals: Mapping[str, Channel]
+) -> dict[str, Channel]:
+    start_s = min(goal.time_s[0] for goal in goals.values())
+    end_s = max(goal.time_s[-1] for goal in goals.values()) + _AFTER_LAST_S
+    channels = {}
+    for joint, goal in goals.items():
+        read = readings[joint]
+        first, last = np.searchsorted(read.time_s, (start_s, end_s), side="right")
+        rows = slice(max(first - 1, 0), last)
+        if len(read.time_s[rows]) < 2:
+            raise InputError("its commands and its positions are not from the same time")
+        channels[f"{joint}_pos"] = Channel(read.time_s[rows], read.values[rows])
+        if goal.time_s[0] > start_s:  # Until its first command, a joint holds where it is.
+            goal = Channel(np.r_[start_s, goal.time_s], np.r_[read.values[rows][0], goal.values])
+        channels[f"{joint}_cmd"] = goal
+    return channels

@@ -1,1 +1,0 @@
-"""Fits the fields of any MuJoCo model, with the optimiser, posterior and report of the SO-101."""
