@@ -66,9 +66,11 @@ class Recording:
         notes: What a reader of the report should know about this log, such as why it ended early.
         episodes: Where each of a data set's episodes starts, by its number. Gaps lie between them.
         nominal_fps: The frame rate from which the stamps were made up, if they were not measured.
-        units: Those in which the log was written, and how that is known.
+        units: A sentence for people: those in which the log was written, and how that is known.
         half_ranges_rad: How far joints travel from their zero, where the log's units show it.
         robot: What it is a log of.
+        assumed_ranges: The joints of ``half_ranges_rad`` whose range was only assumed to be usual.
+        zero_at_half_turn: Whether zero is tick 2048, as in a log in ticks whose ranges are unknown.
     """
 
     name: str
@@ -82,6 +84,8 @@ class Recording:
     units: str = "radians"
     half_ranges_rad: Mapping[str, float] = field(default_factory=dict)
     robot: Robot = SO101
+    assumed_ranges: tuple[str, ...] = ()
+    zero_at_half_turn: bool = False
 
     @classmethod
     def from_arrays(

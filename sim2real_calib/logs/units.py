@@ -106,6 +106,7 @@ class _Map:
     zero: float = 0.0
     span: float | None = None
     remark: str = ""
+    span_assumed: bool = False
 
 
 def to_radians(
@@ -156,6 +157,8 @@ def to_radians(
         channels=converted,
         units=stated,
         half_ranges_rad={j: m.span * RAD_PER_TICK / 2 for j, m in maps.items() if m.span},
+        assumed_ranges=tuple(joint for joint, each in maps.items() if each.span_assumed),
+        zero_at_half_turn=units == "ticks" and not entries,
         notes=recording.notes + (() if plain else (" ".join([f"Units: {stated}.", *remarks]),)),
     )
 
@@ -254,9 +257,10 @@ def _ranged(
             "range. Give --lerobot-calibration. If the arm was calibrated anew between episodes, "
             "choose those of one calibration with --episodes."
         )
-    if joint == "gripper" and width != 100 and not remark:
+    assumed = not (entry or step)
+    if joint == "gripper" and width != 100 and not assumed:
         remark = f"Read as 0..{width:.3g} of the range: {{}}."
-    return _Map(direction * span * RAD_PER_TICK / width, sum(ends) / 2, span, remark)
+    return _Map(direction * span * RAD_PER_TICK / width, sum(ends) / 2, span, remark, assumed)
 
 
 def _angular(

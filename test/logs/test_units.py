@@ -138,3 +138,14 @@ def test_ticks_beyond_a_turn_are_refused(motion, tmp_path):
     ticks.readings[-1, 0] = 4161
     with pytest.raises(InputError, match="Phase bit 4"):
         read_log(write_table(tmp_path / "a.csv", ticks))
+
+
+def test_what_was_assumed_is_stated_as_fields(motion, tmp_path):
+    ticks = write_table(tmp_path / "a.csv", in_units(motion, "ticks"))
+    assert read_log(ticks).zero_at_half_turn
+    assert not read_log(ticks, with_calibration(tmp_path)).zero_at_half_turn
+
+    still_roll = motion.mapped(lambda angles: angles * [1, 1, 1, 1, 0, 1])
+    shares = write_table(tmp_path / "b.csv", in_units(still_roll, "normalised"))
+    assert read_log(shares).assumed_ranges == ("wrist_roll",)
+    assert read_log(shares, with_calibration(tmp_path)).assumed_ranges == ()
