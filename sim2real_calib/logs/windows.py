@@ -122,7 +122,8 @@ def cut(recordings: Sequence[Recording], motions: Sequence[Motion], fitted: int)
     ]
     for log in range(fitted, len(recordings)):
         if not any(window.log == log for window in windows):
-            raise InputError(f"{recordings[log].name} is too short to score a model on")
+            advice = _advice([recordings[log]], [motions[log]])
+            raise InputError(f"{recordings[log].name} is too short to score a model on. {advice}")
     if windows and not any(window.held_out for window in windows):
         groups = _groups(recordings, windows)
         for group in groups[min(_HELD_OUT_EVERY, len(groups)) // 2 :: _HELD_OUT_EVERY]:
@@ -131,7 +132,7 @@ def cut(recordings: Sequence[Recording], motions: Sequence[Motion], fitted: int)
     if (usable_s := duration_s([w for w in windows if not w.held_out])) < _MIN_FIT_S:
         raise InputError(
             f"the logs leave {usable_s:.1f} s of unbroken motion to fit, and {_MIN_FIT_S:.0f} s "
-            "is the least. A useful log is a minute long or more."
+            f"is the least. {_advice(recordings[:fitted], motions[:fitted])}"
         )
     return windows
 
@@ -206,6 +207,16 @@ def _cut_span(
             yield Window(
                 robot, log, motion.between(begin_s - LEAD_IN_S - 1e-6, stop_s), begin_s, held_out
             )
+
+
+def _advice(recordings: Sequence[Recording], motions: Sequence[Motion]) -> str:
+    """Say why these logs have so little unbroken motion."""
+    if not (dropped := dropped_samples(recordings, motions)):
+        return "A useful log is a minute long or more."
+    return (
+        f"Gaps in the readings: {len(dropped)}. To be used, a stretch without one must last "
+        f"{LEAD_IN_S + _WINDOW_S[0] / 3:g} s."
+    )
 
 
 def _groups(recordings: Sequence[Recording], windows: Sequence[Window]) -> list[list[int]]:

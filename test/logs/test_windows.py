@@ -1,5 +1,7 @@
 import numpy as np
+import pytest
 
+from sim2real_calib.errors import InputError
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import Motion, Recording, arm_motion
 from sim2real_calib.logs.windows import cut, duration_s, most_informative
@@ -31,3 +33,13 @@ def test_motion_is_chosen_over_standing_still():
     angles_rad = np.outer(np.sin(3 * time_s) * (np.abs(time_s - 200) < 20), np.ones(6))
     windows = cut([Recording("log", {})], [Motion(time_s, angles_rad, time_s, angles_rad)], 1)
     assert all(170 < window.start_s < 220 for window in most_informative(windows, 25))
+
+
+@pytest.mark.parametrize("scored_only", [False, True])
+def test_a_long_log_that_gaps_break_up_is_refused_for_its_gaps(motion, scored_only):
+    time_s = np.arange(0, 100, 0.01)
+    time_s = time_s[time_s % 1.45 < 1.33]
+    angles_rad = np.outer(np.sin(time_s), np.ones(6))
+    motions = [motion] * scored_only + [Motion(time_s, angles_rad, time_s, angles_rad)]
+    with pytest.raises(InputError, match=r"Gaps in the readings: 68\..* must last 1\.5 s"):
+        cut([Recording("log", {})] * len(motions), motions, 1)
