@@ -32,9 +32,9 @@ class DistilConfig:
 
     # Its large errors in fast motion are its own and no outliers, so its loss stays squared longer.
     robustness: float = 8.0
-    synthetic_share: float = (
-        0.01  # Tuned on arm_b: the synthetic trajectory's weight beside the logs.
-    )
+    iterations: tuple[int, int] = (5, 3)  # On a sample of the motion, and then on all of it.
+    # Tuned on arm_b: the synthetic trajectory's weight beside the logs.
+    synthetic_share: float = 0.01
     period_s: float = 0.02  # That trajectory's commands are this far apart.
     steps_rad: tuple[float, ...] = (0.0, 0.5, -0.5, 1.0, 0.9, 0.0)
     hold_s: float = 1.2  # Each step lasts this long,
@@ -50,7 +50,8 @@ def fit_drop_in(
     """Return the drop-in's values, from a ``sample`` of the ``fitted`` windows and then all."""
     robot = problem.base.robot
     start = Estimate.guess(Space(drop_in_priors(full, robot)))
-    values = distil(problem, full, start, ((sample, 5), (fitted, 3)), DISTIL.robustness).values
+    rounds = list(zip((sample, fitted), DISTIL.iterations, strict=True))
+    values = distil(problem, full, start, rounds, DISTIL.robustness).values
     # A jaw is too light to set a scale for the gripper's torques, so its torque cap sets it.
     capped = np.minimum(1, stall_torque_nm(full, robot) / values["torque_limit"])
     scales = np.where(robot.is_gripper, capped, 1)

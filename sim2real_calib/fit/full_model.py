@@ -31,6 +31,8 @@ class FullModelConfig:
 
     sample_s: float = 120.0  # The first rounds use this much of the most informative motion,
     search_s: float = 40.0  # and the wide search this much.
+    first_iterations: int = 3  # Of Gauss-Newton, after the wide search or a scan.
+    round_iterations: tuple[int, ...] = (2, 3)  # In each round on all the motion.
     # What the wide search varies, in the priors' standard deviations. A driver can add much delay,
     # and a user can lower the torque limit.
     searched: tuple[tuple[str, float], ...] = (
@@ -49,6 +51,9 @@ class FullModelConfig:
     # Tuned on arm_b: commands have another zero or scale beyond these. Less could be friction.
     mismatch_nm: float = 0.3
     mismatch_scale: float = 0.03
+    mismatch_sigmas: float = 3.0  # A scale's effect must also be this many times the noise.
+    # A joint that gravity loads is allowed this many times more.
+    loaded_mismatch_ratio: float = 3.0
     # Physical: as sold, as LeRobot sets it, and switched off.
     usual_limits_rad_s2: tuple[float, ...] = (
         FACTORY_ACCELERATION_RAD_S2,
@@ -57,9 +62,8 @@ class FullModelConfig:
     )
     other_limits_rad_s2: tuple[float, ...] = (2, 3.5, 5.5, 11, 15, 21, 29, 55, 80, 140, 400)
     same_limit_ratio: float = 1.55  # Limits within this factor count as the same,
-    limit_cost_ratio: float = (
-        1.25  # and one must lower a log's cost by this factor to be told apart.
-    )
+    # and one must lower a log's cost by this factor to be told apart.
+    limit_cost_ratio: float = 1.25
 
 
 FULL_MODEL = FullModelConfig()
@@ -119,14 +123,14 @@ def fit_full(
     start = _search(problem, space, most_informative(sample, FULL_MODEL.search_s), seed)
     estimate = Estimate.guess(space, start)
     problem = problem.with_acceleration_limits(_scan_limits(problem, sample, estimate).exceptions())
-    estimate = gauss_newton(problem.least_squares(sample), estimate, 3)
+    estimate = gauss_newton(problem.least_squares(sample), estimate, FULL_MODEL.first_iterations)
 
     progress("Fitting the full model")
     problem = problem.linearised(windows, estimate.values)
     if priors["goal_scale"].free and not _commands_mismatch(problem, sample, estimate.values):
         values = {name: value for name, value in estimate.values.items() if name != "goal_bias"}
         estimate = estimate.moved(Space(with_true_commands(priors, rounded=True).values()), values)
-    for iterations in (2, 3):
+    for iterations in FULL_MODEL.round_iterations:
         limits = _scan_limits(problem, fitted, estimate)
         published_rad_s2 = limits.published_rad_s2()
         problem = problem.with_acceleration_limits(limits.exceptions(published_rad_s2))
@@ -182,7 +186,7 @@ def _scan_torque_limits(
         return estimate
     for name, rows in trials.items():
         estimate = _recentred(estimate, name, rows[costs.argmin()])
-    return gauss_newton(whole, estimate, 3)
+    return gauss_newton(whole, estimate, FULL_MODEL.first_iterations)
 
 
 def _check_some_is_left(fitted: Sequence[Window], exclusions: Sequence[Exclusion]) -> None:
@@ -230,11 +234,13 @@ def _commands_mismatch(problem: ArmProblem, windows: Sequence[Window], values: V
     read = ~np.isnan(np.concatenate([window.motion.readings for window in windows])).all(axis=0)
     spread_rad = np.concatenate([window.motion.commands for window in windows]).std(axis=0)
     stretch = np.abs(values["goal_scale"] - 1)
-    visible = stretch * spread_rad > 3 * problem.least_squares(windows).noise(values)
+    visible = stretch * spread_rad > FULL_MODEL.mismatch_sigmas * problem.least_squares(
+        windows
+    ).noise(values)
     scaled = visible & (stretch > FULL_MODEL.mismatch_scale)
     # Friction can hold a joint that hardly moves anywhere near its goal, and gravity even further.
     bias_nm = values["stiffness"] * np.abs(values["goal_bias"])
-    bias_nm[problem.base.robot.gravity_loaded] /= 3
+    bias_nm[problem.base.robot.gravity_loaded] /= FULL_MODEL.loaded_mismatch_ratio
     shifted = (bias_nm > FULL_MODEL.mismatch_nm) & (spread_rad > np.abs(values["goal_bias"]))
     return bool(np.any(read & (shifted | scaled)))
 

@@ -20,9 +20,8 @@ from sim2real_calib.model.calibration import Calibration
 class OffsetConfig:
     """How far LeRobot's zeros and ranges are trusted. Tuned by judgement, unless marked."""
 
-    unknown_shortfall_rad: float = (
-        0.35  # What half of a sweep may have missed, if its range is unknown.
-    )
+    # What half of a sweep may have missed, if its range is unknown.
+    unknown_shortfall_rad: float = 0.35
     past_closed_rad: float = np.radians(
         5
     )  # A gripper that reads this far past closed has another zero.

@@ -26,7 +26,7 @@ from sim2real_calib.fit.offsets import (
 )
 from sim2real_calib.fit.prior import ArmPrior, arm_prior, check_rates
 from sim2real_calib.fit.problem import ArmProblem, merge
-from sim2real_calib.fit.score import Replay, measure_error_bound, replay_models, scored
+from sim2real_calib.fit.score import Replay, replay_models, scored
 from sim2real_calib.fit.signs import Signs, find_signs
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.logs.screening import screen
@@ -35,7 +35,7 @@ from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.model.drop_in import build_spec
 from sim2real_calib.model.priors import Assumptions
-from sim2real_calib.model.replay import ErrorBound
+from sim2real_calib.model.replay import BAND, ErrorBound, activity_rad_s, unknown_rad
 from sim2real_calib.model.residual import Learned, Predicted, learn
 from sim2real_calib.model.surrogate import Actuator, needs_compiling
 
@@ -139,7 +139,7 @@ def fit_recordings(
         drop_in = fit_drop_in(problem, values, sample, fitted)
         replays = _replays(problem, windows, {"full": values, "drop_in": drop_in})
         fitted_replays = [replay for replay in replays if not replay.window.held_out]
-        error_bound = measure_error_bound(problem, fitted_replays, samples)
+        error_bound = _error_bound(problem, fitted_replays, samples)
         unflipped = [window.motion.mapped(lambda rad: signs.values * rad) for window in fitted]
         excitation = grade(unflipped, values, robot)
 
@@ -222,3 +222,15 @@ def _replays(
         )
         for i, window in enumerate(windows)
     ]
+
+
+def _error_bound(problem: ArmProblem, replays: Sequence[Replay], samples: Values) -> ErrorBound:
+    members = {name: rows[: BAND.members] for name, rows in samples.items()}
+    least_squares = problem.least_squares([replay.window for replay in replays])
+    return ErrorBound.covering(
+        np.concatenate([replay.errors_rad("full") for replay in replays]),
+        np.concatenate(least_squares.each(members, lambda _, predicted: unknown_rad(predicted))),
+        np.concatenate(
+            [activity_rad_s(r.window.motion.time_s, r.predicted_rad["full"]) for r in replays]
+        ),
+    )

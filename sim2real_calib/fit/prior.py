@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
 from sim2real_calib.estimation.parameters import Parameter
@@ -31,45 +30,31 @@ from sim2real_calib.model.priors import (
     full_priors,
 )
 
-# What follows from stamps that only count frames: the loop may have run slower than they say.
-
-_RATE_SPREAD = 0.1
 _POWERS_OF_TIME = {
     **dict.fromkeys(("damping", "top_speed", "derivative_time", "derivative_filter"), 1),
     **dict.fromkeys(("armature", "acceleration"), 2),
     "delay": 4,  # It also takes up the unknown time between a frame's reading and its action.
 }
-_CLEARLY_FASTER = 1.4
+"""How strongly an error in the frame rate changes each parameter."""
 _TOO_FAST = (
     "Its servos seem to accelerate faster than LeRobot lets them, so the recording may have run "
     "slower than its stamps say, and the model may be too quick. Give the real rate with --fps."
 )
 
 
-def widen(priors: Mapping[str, Parameter]) -> dict[str, Parameter]:
-    """Add the doubt about the rate to the tolerance of each parameter that has time in it."""
-    return {
-        name: replace(
-            each, tolerance=math.hypot(each.tolerance, _RATE_SPREAD * _POWERS_OF_TIME.get(name, 0))
-        )
-        for name, each in priors.items()
-    }
+@dataclass(frozen=True)
+class PriorConfig:
+    """What logs leave open. Tuned by judgement."""
+
+    # A data set's stamps only count frames, and its loop may have run slower.
+    rate_error: float = 0.1
+    # That is noted if its acceleration exceeds LeRobot's by this factor.
+    too_fast_ratio: float = 1.4
+    # The standard deviation of a gripper's zero that counts from closed.
+    gripper_zero_rad: float = 0.2
 
 
-def check_rates(
-    recordings: Sequence[Recording], usual_rad_s2: float, others_rad_s2: Mapping[int, float]
-) -> list[Recording]:
-    """Note the data sets whose servos seem to accelerate faster than LeRobot lets them."""
-    most_rad_s2 = _CLEARLY_FASTER * LEROBOT_ACCELERATION_RAD_S2
-    return [
-        replace(recording, notes=(_TOO_FAST, *recording.notes))
-        if recording.nominal_fps and others_rad_s2.get(log, usual_rad_s2) > most_rad_s2
-        else recording
-        for log, recording in enumerate(recordings)
-    ]
-
-
-_OWN_ZERO_RAD = 0.2
+PRIOR = PriorConfig()
 
 
 @dataclass(frozen=True)
@@ -103,7 +88,7 @@ def arm_prior(
     half_ranges_rad = known_half_ranges_rad(logs)
     priors = full_priors(described.registers, described.supply_v, robot)
     if all(log.nominal_fps for log in logs):
-        priors = widen(priors)
+        priors = _with_unknown_rate(priors)
     offsets_rad = conventional_offsets_rad(robot, motions, half_ranges_rad)
     if alignment:
         check_alignment(alignment, logs)
@@ -112,7 +97,7 @@ def arm_prior(
         alignment = replace(
             alignment,
             offsets_rad=np.where(own_zero, 0, alignment.offsets_rad),
-            sigmas_rad=np.where(own_zero, _OWN_ZERO_RAD, alignment.sigmas_rad),
+            sigmas_rad=np.where(own_zero, PRIOR.gripper_zero_rad, alignment.sigmas_rad),
         )
         offsets_rad = alignment.offsets_rad
     priors["offset"] = replace(priors["offset"], median=offsets_rad)
@@ -125,7 +110,9 @@ def check_alignment(alignment: Alignment, logs: Sequence[Recording]) -> None:
     if not (calibration := alignment.calibration):
         return
     for log in logs:
-        stale = other_ranges(dict(zip(JOINTS, calibration.half_range_rad, strict=True)), log)
+        stale = other_ranges(
+            dict(zip(log.robot.joint_names, calibration.half_range_rad, strict=True)), log
+        )
         stale += other_frames(frame_registers(calibration), log.registers)
         if stale:
             raise InputError(
@@ -136,3 +123,25 @@ def check_alignment(alignment: Alignment, logs: Sequence[Recording]) -> None:
             raise InputError(
                 f"{log.name} is in ticks, so an alignment needs --lerobot-calibration too"
             )
+
+
+def check_rates(
+    recordings: Sequence[Recording], usual_rad_s2: float, others_rad_s2: Mapping[int, float]
+) -> list[Recording]:
+    """Note the data sets whose servos seem to accelerate faster than LeRobot lets them."""
+    most_rad_s2 = PRIOR.too_fast_ratio * LEROBOT_ACCELERATION_RAD_S2
+    return [
+        replace(recording, notes=(_TOO_FAST, *recording.notes))
+        if recording.nominal_fps and others_rad_s2.get(log, usual_rad_s2) > most_rad_s2
+        else recording
+        for log, recording in enumerate(recordings)
+    ]
+
+
+def _with_unknown_rate(priors: Mapping[str, Parameter]) -> dict[str, Parameter]:
+    """Widen the tolerance of each parameter that has time in its unit."""
+    errors = {name: PRIOR.rate_error * _POWERS_OF_TIME.get(name, 0) for name in priors}
+    return {
+        name: replace(prior, tolerance=math.hypot(prior.tolerance, errors[name]))
+        for name, prior in priors.items()
+    }

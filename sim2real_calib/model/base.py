@@ -1,4 +1,4 @@
-"""The MJCF that a calibration starts from."""
+"""The MJCF that a calibration starts from: loading it, and writing a copy that can be moved."""
 
 import shutil
 import tempfile
@@ -15,6 +15,8 @@ from sim2real_calib.arm.so101 import SO101
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
 from sim2real_calib.files import PathLike
+
+ASSETS_NAME = "assets"
 
 
 @dataclass(frozen=True)
@@ -66,44 +68,6 @@ def load_mjcf(path: Path) -> tuple[mujoco.MjSpec, mujoco.MjModel]:
     return spec, model
 
 
-def _check(path: Path, model: mujoco.MjModel, robot: Robot) -> None:
-    joints = tuple(model.joint(index).name for index in range(model.njnt))
-    if joints != robot.joint_names or model.nq != len(robot.joint_names):
-        raise InputError(
-            f"the model {path} must have the hinges {', '.join(robot.joint_names)}, in that order "
-            "and no "
-            f"others. It has {', '.join(joints) or 'none'}. Any other model needs --parameters."
-        )
-    on_joints = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
-    if not on_joints.all() or model.actuator_trnid[:, 0].tolist() != list(
-        range(len(robot.joint_names))
-    ):
-        raise InputError(f"the model {path} must have one actuator for each joint, in their order")
-    if robot is SO101 and model.joint("shoulder_lift").range.mean() < -1:
-        raise InputError(
-            f"the model {path} uses LeRobot's old zero, with the arm stretched out. "
-            "Use one whose zero is mid-range, such as so101_new_calib.xml."
-        )
-
-
-def _tip_in_tool_m(model: mujoco.MjModel, robot: Robot) -> Floats:
-    site = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_SITE, robot.tool_tip_site)
-    if site < 0:
-        _, model = load_mjcf(robot.mjcf_path)
-        site = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_SITE, robot.tool_tip_site)
-    if site < 0:
-        raise InputError(f"the model {robot.mjcf_path} has no site '{robot.tool_tip_site}'")
-    data = mujoco.MjData(model)
-    mujoco.mj_kinematics(model, data)
-    tool = data.body(model.jnt_bodyid[robot.tool_joint])
-    return np.asarray((data.site_xpos[site] - tool.xpos) @ tool.xmat.reshape(3, 3))
-
-
-# Writes a model so that it loads wherever its folder is moved.
-
-ASSETS_NAME = "assets"
-
-
 def write_mjcf(spec: mujoco.MjSpec, path: Path) -> None:
     """Write the MJCF, and copy the files that it names to a folder beside it."""
     spec, copies = spec.copy(), dict[Path, Path]()
@@ -147,6 +111,37 @@ def check_writable(spec: mujoco.MjSpec, name: object) -> None:
         except (OSError, ValueError) as error:
             cause = " ".join(str(error).split())
             raise InputError(f"cannot write a copy of the model {name}: {cause}") from error
+
+
+def _check(path: Path, model: mujoco.MjModel, robot: Robot) -> None:
+    joints = tuple(model.joint(index).name for index in range(model.njnt))
+    if joints != robot.joint_names or model.nq != len(joints):
+        raise InputError(
+            f"the model {path} must have the hinges {', '.join(robot.joint_names)}, in that order "
+            f"and no others. It has {', '.join(joints) or 'none'}. Any other model needs "
+            "--parameters."
+        )
+    on_joints = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
+    if not on_joints.all() or model.actuator_trnid[:, 0].tolist() != list(range(len(joints))):
+        raise InputError(f"the model {path} must have one actuator for each joint, in their order")
+    if robot is SO101 and model.joint("shoulder_lift").range.mean() < -1:
+        raise InputError(
+            f"the model {path} uses LeRobot's old zero, with the arm stretched out. "
+            "Use one whose zero is mid-range, such as so101_new_calib.xml."
+        )
+
+
+def _tip_in_tool_m(model: mujoco.MjModel, robot: Robot) -> Floats:
+    site = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_SITE, robot.tool_tip_site)
+    if site < 0:  # A user's model without the site has the robot's own tool.
+        _, model = load_mjcf(robot.mjcf_path)
+        site = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_SITE, robot.tool_tip_site)
+    if site < 0:
+        raise InputError(f"the model {robot.mjcf_path} has no site '{robot.tool_tip_site}'")
+    data = mujoco.MjData(model)
+    mujoco.mj_kinematics(model, data)
+    tool = data.body(model.jnt_bodyid[robot.tool_joint])
+    return np.asarray((data.site_xpos[site] - tool.xpos) @ tool.xmat.reshape(3, 3))
 
 
 def _with_relative_files(text: str) -> str:

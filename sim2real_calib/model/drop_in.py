@@ -16,11 +16,12 @@ from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.model.priors import MOTOR_LAG_S
 
+# Derived: MuJoCo reaches this share of a rate limit at a step of 4 ms, and more at shorter ones.
+# Too much does little harm, while a joint with too little loses fast motion altogether.
 _RATE_SHARE = -math.expm1(-0.004 / MOTOR_LAG_S) * MOTOR_LAG_S / 0.004
-"""MuJoCo reaches this share of a rate limit at a step of 4 ms, and more at shorter ones. Too much
-does little harm, while a joint with too little loses fast motion altogether."""
+_SHORTEST_STEP_S = 0.0005  # The model works at timesteps down to this.
 
-_SHORTEST_STEP_S = 0.0005
+# MuJoCo's codes for a motor's input and for the interpolation of its delay.
 _POSITION_INPUT = 1
 _LINEAR = 1
 
@@ -29,22 +30,19 @@ def build_spec(base: BaseModel, drop_in: Calibration, limits_rad: Floats) -> muj
     """Return the base model with the drop-in's values, and these joint limits in its own frame."""
     spec, values = base.spec.copy(), drop_in.values | {"goal_bias": drop_in.goal_bias_rad}
     _add_payload(spec, base, values.pop("payload").item())
-    for index, (name, actuator) in enumerate(
-        zip(base.robot.joint_names, spec.actuators, strict=True)
-    ):
+    for index, (joint, actuator) in enumerate(zip(spec.joints, spec.actuators, strict=True)):
         own = {key: float(value[index]) for key, value in values.items()}
-        joint = spec.joint(name)
         joint.damping = own["damping"], own["drag"], 0
         # The real arm has no springs, and no limit on its force but the servo's.
         joint.stiffness, joint.actfrclimited = (0, 0, 0), mujoco.mjtLimited.mjLIMITED_FALSE
         joint.armature, joint.frictionloss = own["armature"], own["friction"]
-        # MuJoCo's friction creeps by default. It raises this time constant to two steps.
+        # By default MuJoCo's friction creeps. It raises the time constant to two steps itself.
         joint.solimp_friction[:2] = 0.9999
         joint.solref_friction = 2 * _SHORTEST_STEP_S, 1
         _set_motor(actuator, own)
         actuator.inheritrange = 0
     set_limits(spec, base, limits_rad, values)
-    for body in spec.joint(base.robot.joint_names[0]).parent.parent.find_all("body"):
+    for body in spec.joints[0].parent.parent.find_all("body"):
         body.gravcomp = 0
     for key in spec.keys:
         key.act = []
@@ -53,10 +51,8 @@ def build_spec(base: BaseModel, drop_in: Calibration, limits_rad: Floats) -> muj
 
 def set_limits(spec: mujoco.MjSpec, base: BaseModel, limits_rad: Floats, values: Values) -> None:
     """Limit the joints, and the commands that set their goals, wherever the base model does."""
-    for index, (name, actuator) in enumerate(
-        zip(base.robot.joint_names, spec.actuators, strict=True)
-    ):
-        joint, ends_rad = spec.joint(name), limits_rad[index]
+    for index, (joint, actuator) in enumerate(zip(spec.joints, spec.actuators, strict=True)):
+        ends_rad = limits_rad[index]
         if base.model.jnt_limited[index]:
             joint.range = np.degrees(ends_rad) if joint.compiler.degree else ends_rad
         if base.model.actuator_ctrllimited[index]:
@@ -86,10 +82,7 @@ def _set_motor(actuator: mujoco.MjsActuator, own: Mapping[str, float]) -> None:
 
 def _add_payload(spec: mujoco.MjSpec, base: BaseModel, payload_kg: float) -> None:
     """Merge a point mass at the tool tip into the tool's body. Less than none lightens it."""
-    old, body = (
-        base.model.body(base.tool_body),
-        spec.joint(base.robot.joint_names[base.robot.tool_joint]).parent,
-    )
+    old, body = base.model.body(base.tool_body), spec.joints[base.robot.tool_joint].parent
     frame = np.empty(9)
     mujoco.mju_quat2Mat(frame, old.iquat)
     inertia = frame.reshape(3, 3) * old.inertia @ frame.reshape(3, 3).T

@@ -1,4 +1,4 @@
-"""The parameters of a robot's servos, and what is known of them before any fit."""
+"""The parameters of a robot's servos, and what is known or assumed of them before any fit."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,6 +15,9 @@ from sim2real_calib.errors import InputError
 from sim2real_calib.estimation.parameters import Parameter, Values
 from sim2real_calib.files import read_entries
 from sim2real_calib.logs.recording import Registers
+
+type Assumptions = Mapping[tuple[str, str], tuple[float, float]]
+"""A value and its standard deviation, by joint (empty for all of them) and parameter."""
 
 # Physical, from Feetech's memory table and LeRobot's source.
 ACCELERATION_UNIT_RAD_S2 = 100 * RAD_PER_TICK
@@ -82,15 +85,8 @@ def servo_priors(robot: Robot) -> dict[str, Parameter]:
         Parameter("play_damping", "N·m·s/rad", 0.03, 0, 0.15, 1.0),
         Parameter("bearing_friction", "N·m", 0.01, 0, 0.1, 0.8),
     )
-    return {
-        prior.name: replace(
-            prior,
-            tolerance=_TOLERANCES.get(
-                prior.name, _TOLERANCE_SHARE * np.asarray(prior.spread).item()
-            ),
-        )
-        for prior in priors
-    }
+    usual = {prior.name: _TOLERANCE_SHARE * np.asarray(prior.spread).item() for prior in priors}
+    return {p.name: replace(p, tolerance=(usual | _TOLERANCES)[p.name]) for p in priors}
 
 
 def _by_joint(robot: Robot, value: float, gripper: float | None = None) -> Floats:
@@ -115,6 +111,7 @@ def full_priors(
             [max(registers[joint][name], least) for joint in robot.joint_names], dtype=float
         )
 
+    # The firmware's duty, in ‰, is P × error / 4 + D × its change over DTs ms / 8, in ticks.
     gain, stall_nm = column("P_Coefficient", 1), _STALL_NM_V * supply_v
     duty_per_rad = gain / 4000 / RAD_PER_TICK
     duty_limit = (column("Torque_Limit", 50) / 1000).clip(max=_MAX_DUTY)
@@ -123,7 +120,7 @@ def full_priors(
     acceleration = np.median(column("Acceleration")) or np.median(
         column("Maximum_Acceleration") * column("Acceleration_Multiplier")
     )
-    for name, median, spread in (
+    for name, median, spread in (  # The spreads are tuned by judgement.
         ("stiffness", stall_nm * duty_per_rad, 0.12),
         ("torque_limit", stall_nm * duty_limit, 0.15),
         ("startup", np.median(startup_rad), 0.5),
@@ -140,14 +137,17 @@ def with_true_commands(priors: Mapping[str, Parameter], rounded: bool) -> dict[s
 
     LeRobot truncates a command to a tick, about a zero that may lie between two.
     """
-    tick = 4 * RAD_PER_TICK  # In the bias's coordinate.
+    tick = 4 * RAD_PER_TICK  # A tick in the bias's search coordinate, whose range is 1 rad.
     own = np.full(len(priors["goal_bias"].covariance), tick / (1.5 if rounded else 10))
     bias = replace(priors["goal_bias"], spread=tick / 2, own_spread=own)
     return {**priors, "goal_scale": priors["goal_scale"].fixed(1.0), "goal_bias": bias}
 
 
 def drop_in_priors(full: Values, robot: Robot = SO101) -> list[Parameter]:
-    """Return the drop-in's parameters, centred on what the full model implies."""
+    """Return the drop-in's parameters, centred on what the full model implies.
+
+    The factors and spreads are tuned by judgement.
+    """
     each, servo = partial(_by_joint, robot), servo_priors(robot)
     stiffness, acceleration = full["stiffness"], full["acceleration"]
     limit_nm = full["torque_limit"]
@@ -177,14 +177,6 @@ def stall_torque_nm(full: Values, robot: Robot = SO101) -> Floats:
     return limit_nm * (1 - full["drive_friction"]) / (1 + full["load_friction"])
 
 
-# A user's own priors, from YAML.
-
-type Assumptions = Mapping[tuple[str, str], tuple[float, float]]
-"""A value and its standard deviation, by joint (empty for all of them) and parameter."""
-
-_PARAMETERS = {parameter.name: parameter for parameter in FULL}
-
-
 def read_assumptions(path: Path, robot: Robot = SO101) -> Assumptions:
     """Read lines such as ``payload: {value: 0.05, sigma: 0.002}``, in calibration.json's units."""
     return dict(
@@ -206,11 +198,8 @@ def assume(
     """Return the priors with these in place. One joint's entry overrides that for all."""
     priors = dict(priors)
     for (joint, name), (value, sigma) in sorted(assumptions.items()):
-        entries = (
-            np.array(robot.joint_names) == joint
-            if joint
-            else np.full(len(priors[name].covariance), True)
-        )
+        everywhere = np.full(len(priors[name].covariance), True)
+        entries = np.array(robot.joint_names) == joint if joint else everywhere
         priors[name] = priors[name].assumed(value, sigma, entries)
     return priors
 
@@ -219,9 +208,9 @@ def parse_assumption(
     robot: Robot, key: str, entry: object
 ) -> tuple[tuple[str, str], tuple[float, float]]:
     joint, _, name = key.rpartition(".")
-    if name not in _PARAMETERS:
-        raise InputError(f"'{name}' is not one of {', '.join(_PARAMETERS)}")
-    parameter = _PARAMETERS[name]
+    if name not in (priors := servo_priors(robot)):
+        raise InputError(f"'{name}' is not one of {', '.join(priors)}")
+    parameter = priors[name]
     if joint and (joint not in robot.joint_names or parameter.own_spread is None):
         raise InputError(f"'{joint}' is not a joint with a {name} of its own")
     try:

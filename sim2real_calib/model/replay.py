@@ -1,4 +1,7 @@
-"""Replays commands in MuJoCo, from rest at the first reading."""
+"""Predicts a log from its commands and its first reading, with a band that holds the real arm.
+
+The band joins two things: the error that the fit left, and the spread of the posterior's replays.
+"""
 
 import copy
 from collections.abc import Mapping
@@ -28,13 +31,24 @@ from sim2real_calib.model.loads import Mounting
 from sim2real_calib.model.residual import Residual
 from sim2real_calib.model.surrogate import STEP_S, Candidates, Singles, Surrogate
 
-# How far the real arm may be from the full model's prediction.
+_STATE = mujoco.mjtState.mjSTATE_FULLPHYSICS
+_PRIMING_S = 0.4  # Derived: longer than any delay that a fit allows.
+_BLOCK_ROWS = 4096  # A standard deviation copies its input, and an hour of that is 0.5 GB.
 
-COVERAGE = 0.9
-MEMBERS = 32
-BAND_SIGMAS = 1.645
-_ACTIVITY_S = 0.6
-_BLOCK_ROWS = 4096
+COVERAGE = 0.9  # The share of the readings that the band holds.
+BAND_SIGMAS = 1.645  # Derived: the normal distribution's half width at that share.
+
+
+@dataclass(frozen=True)
+class BandConfig:
+    """How the band's width is found. Tuned by judgement."""
+
+    members: int = 32  # Posterior samples that are replayed.
+    activity_s: float = 0.6  # The error grows with the RMS speed over this time,
+    growths_s_rad: tuple[float, ...] = (0, 0.25, 0.5, 1, 2, 4)  # at one of these relative rates.
+
+
+BAND = BandConfig()
 
 
 @dataclass(frozen=True)
@@ -49,54 +63,20 @@ class ErrorBound:
         entries = [joint["leftover"] for joint in manifest["joints"].values()]
         return cls(*np.array([[each[field.name] for each in entries] for field in fields(cls)]))
 
+    @classmethod
+    def covering(cls, errors_rad: Floats, unknown_rad: Floats, activity_rad_s: Floats) -> Self:
+        """Return the bound with which the band just holds its share of these rows of errors."""
+        needed_rad = np.sqrt((errors_rad**2 - unknown_rad**2).clip(min=0))
+        read, lines = ~np.isnan(needed_rad), []
+        for joint, rows in enumerate(read.T):
+            # A joint that was not logged takes after all the others.
+            cells = np.s_[rows, joint] if rows.any() else read
+            lines.append(_quantile_line(needed_rad[cells], activity_rad_s[cells]))
+        return cls(*np.transpose(lines))
+
     def along(self, time_s: Floats, predicted_rad: Floats) -> Floats:
         """Return the bound at each row of a prediction, in radians."""
         return self.at_rest_rad + self.per_speed_s * activity_rad_s(time_s, predicted_rad)
-
-
-def load_members(folder: str | Path, calibration: Calibration) -> Values:
-    """Return the band's posterior samples, less the payload that so101.xml already carries."""
-    members = {name: rows[:MEMBERS] for name, rows in load_samples(folder).items()}
-    return members | {"payload": members["payload"] - calibration.values["payload"]}
-
-
-def half_width_rad(
-    folder: str | Path, base: BaseModel, calibration: Calibration, predicted: Motion
-) -> Floats:
-    """Join what the fit left over to what is not known, the spread of the posterior's replays.
-
-    Args:
-        folder: The calibration.
-        base: Its so101.xml, which already carries the payload.
-        calibration: Its values.
-        predicted: The commands, with the full model's prediction as the readings.
-    """
-    members = load_members(folder, calibration)
-    surrogate = Surrogate(base, Mounting(calibration.signs, calibration.offsets_rad, 0), predicted)
-    leftover = ErrorBound.from_manifest(read_manifest(folder))
-    leftover_rad = leftover.along(predicted.time_s, predicted.readings)
-    return np.asarray(
-        np.hypot(leftover_rad, unknown_rad(surrogate.predict(Candidates(members, "full"))))
-    )
-
-
-def unknown_rad(members_rad: Floats | Singles) -> Floats:
-    """Return the 90% half width of predictions that have the samples on their last axis."""
-    # In blocks, because std makes a copy in double precision, and an hour of that is 0.5 GB.
-    blocks_rad = np.array_split(members_rad, len(members_rad) // _BLOCK_ROWS + 1)
-    sigmas_rad = np.concatenate([each.std(axis=-1, dtype=float) for each in blocks_rad])
-    return np.asarray(BAND_SIGMAS * sigmas_rad)
-
-
-def activity_rad_s(time_s: Floats, predicted_rad: Floats) -> Floats:
-    """Return each joint's RMS speed around each time."""
-    squares = np.gradient(predicted_rad, time_s, axis=0) ** 2
-    width = max(1, round(_ACTIVITY_S / np.median(np.diff(time_s))))
-    return np.sqrt(moving_average(squares, width).clip(min=0))
-
-
-_PRIMING_S = 0.4
-_STATE = mujoco.mjtState.mjSTATE_FULLPHYSICS
 
 
 def predict(
@@ -121,7 +101,7 @@ def predict(
     angles_rad = np.concatenate([replay(each) for each in split_episodes(recording, motion)])
     columns = {"pos": angles_rad}
     if band:
-        half_rad = half_width_rad(folder, base, calibration, replace(motion, readings=angles_rad))
+        half_rad = _half_width_rad(folder, base, calibration, replace(motion, readings=angles_rad))
         columns |= {"low": angles_rad - half_rad, "high": angles_rad + half_rad}
     return motion.time_s, {
         f"{joint}_{kind}": values[:, index]
@@ -131,7 +111,7 @@ def predict(
 
 
 def replay_mjcf(model: mujoco.MjModel, motion: Motion) -> Floats:
-    """Return the angles at the readings' times, as score scripts do, all in the model's frame."""
+    """Return the angles at the readings' times, all in the model's frame."""
     data, step_s = mujoco.MjData(model), model.opt.timestep
     start_rad = motion.readings_at(motion.time_s[:1])[0]
     commands_rad = motion.commands_at(motion.steps_s(step_s))
@@ -161,6 +141,46 @@ def replay_full(model: mujoco.MjModel, calibration: Calibration, motion: Motion)
         servos.step()
         angles_rad[step] = qpos
     return _at_readings(motion, angles_rad, STEP_S)
+
+
+def load_members(folder: str | Path, calibration: Calibration) -> Values:
+    """Return the band's posterior samples, less the payload that so101.xml already carries."""
+    members = {name: rows[: BAND.members] for name, rows in load_samples(folder).items()}
+    return members | {"payload": members["payload"] - calibration.values["payload"]}
+
+
+def _half_width_rad(
+    folder: str | Path, base: BaseModel, calibration: Calibration, predicted: Motion
+) -> Floats:
+    """Return the band's, about a motion whose readings are the full model's prediction."""
+    members = load_members(folder, calibration)
+    surrogate = Surrogate(base, Mounting(calibration.signs, calibration.offsets_rad, 0), predicted)
+    spread_rad = unknown_rad(surrogate.predict(Candidates(members, "full")))
+    bound = ErrorBound.from_manifest(read_manifest(folder))
+    return np.asarray(np.hypot(bound.along(predicted.time_s, predicted.readings), spread_rad))
+
+
+def unknown_rad(members_rad: Floats | Singles) -> Floats:
+    """Return the 90% half width of predictions that have the samples on their last axis."""
+    blocks_rad = np.array_split(members_rad, len(members_rad) // _BLOCK_ROWS + 1)
+    sigmas_rad = np.concatenate([each.std(axis=-1, dtype=float) for each in blocks_rad])
+    return np.asarray(BAND_SIGMAS * sigmas_rad)
+
+
+def activity_rad_s(time_s: Floats, predicted_rad: Floats) -> Floats:
+    """Return each joint's RMS speed around each time."""
+    squares = np.gradient(predicted_rad, time_s, axis=0) ** 2
+    width = max(1, round(BAND.activity_s / np.median(np.diff(time_s))))
+    return np.sqrt(moving_average(squares, width).clip(min=0))
+
+
+def _quantile_line(needed_rad: Floats, activity_rad_s: Floats) -> tuple[float, float]:
+    """Fit the bound's intercept and slope by quantile regression."""
+    shapes = 1 + np.outer(BAND.growths_s_rad, activity_rad_s)
+    at_rest_rad = np.quantile(needed_rad / shapes, COVERAGE, axis=1)
+    excess = needed_rad - at_rest_rad[:, None] * shapes
+    best = np.maximum(COVERAGE * excess, (COVERAGE - 1) * excess).sum(axis=1).argmin()
+    return at_rest_rad[best], at_rest_rad[best] * BAND.growths_s_rad[best]
 
 
 def _at_readings(motion: Motion, angles_rad: Floats, step_s: float) -> Floats:
