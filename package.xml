@@ -21,7 +21,8 @@
   <exec_depend>std_srvs</exec_depend>
 
   <!-- Install these with pip, from setup.py: Ubuntu's versions are too old. Only setup.py names
-       cmaes, filelock, lerobot, lz4, mcap, pyarrow, rustypot, threadpoolctl and zstandard. -->
+       cmaes, filelock, lerobot, lz4, mcap, msgspec, pyarrow, rustypot, threadpoolctl and
+       zstandard. -->
   <exec_depend>python3-coverage</exec_depend>
   <exec_depend>python3-huggingface-hub-pip</exec_depend>
   <exec_depend>python3-jinja2</exec_depend>

@@ -43,6 +43,7 @@ setup(
         "jinja2>=3.1",
         "lz4>=4",
         "mcap>=1.5",
+        "msgspec>=0.19",
         "mujoco>=4.2",
         "numba>=0.61",
         "numpy>=2",
