@@ -88,8 +88,8 @@ def drive_an_arm():
     with (
         patch("sim2real_calib.arm.bus.LeRobotBus", return_value=bus),
         patch("sim2real_calib.control.bridge.time", SteppedTime(bus)),
-        patch("sim2real_calib.cli.driving.time", SteppedTime(bus)),
-        patch("sim2real_calib.cli.posing.time"),
+        patch("sim2real_calib.cli.drive.time", SteppedTime(bus)),
+        patch("sim2real_calib.cli.align.time"),
         patch("builtins.input", set_pose),
     ):
         where = "--port COM3 --lerobot-calibration arm.json"

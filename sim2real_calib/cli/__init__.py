@@ -1,1 +1,1 @@
-"""The sim2real-calib command, one module for each subcommand."""
+"""The sim2real-calib command. ``main`` declares the subcommands, and the other modules run them."""

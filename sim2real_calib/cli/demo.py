@@ -1,35 +1,48 @@
-"""Run the four ROS 2 nodes on a virtual arm, and compare the result with its hidden values."""
+"""The command ``demo``: the four nodes on a virtual arm, and its hidden values beside the fit's."""
 
-import argparse
+import json
+import math
 import os
+from argparse import Namespace
 from importlib.util import find_spec
 from pathlib import Path
 
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.virtual.arm import VirtualArm
+from sim2real_calib.arm.virtual.hidden import HiddenArm
+from sim2real_calib.arm.virtual.motor import truth
+from sim2real_calib.arm.virtual.port import require_pseudo_terminals
+from sim2real_calib.arm.virtual.stepped import SteppedBus
+from sim2real_calib.cli.terminal import joint_heading
+from sim2real_calib.control.bridge import BridgeSettings
 from sim2real_calib.errors import CalibError, InputError
+from sim2real_calib.excitation.designs import find_design
+from sim2real_calib.excitation.preview import dry_run
+from sim2real_calib.nodes.group import run_group
+
+_DEG = math.degrees(1)
+_ROWS = (
+    # The name in calibration.json and in JointTruth; the unit shown, its factor, and decimals.
+    ("offset", "offset_rad", "°", _DEG, 1),
+    ("delay", "delay_s", "ms", 1000, 1),
+    ("stiffness", "stiffness_nm_rad", "N·m/rad", 1, 1),
+    ("damping", "damping_nms_rad", "N·m·s", 1, 2),
+    ("friction", "friction_nm", "N·m", 1, 2),
+    ("armature", "armature_kgm2", "g·m²", 1000, 1),
+    ("torque_limit", "torque_limit_nm", "N·m", 1, 2),
+    ("backlash", "backlash_rad", "°", _DEG, 2),
+)
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
-    parser.add_argument("--arm", default="0", help="a seed, or a YAML file of hidden values (0)")
-    parser.add_argument("--plan", default="full", help="full, or short to try out a set-up")
-    parser.add_argument("--dry-run", action="store_true", help="only show the plan, in DIR.html")
-
-
-def run(arguments: argparse.Namespace) -> int:
-    from sim2real_calib.arm.virtual.hidden import HiddenArm
-    from sim2real_calib.cli.recovery import print_recovery
-    from sim2real_calib.excitation.designs import find_design
-    from sim2real_calib.nodes.group import run_group
-
+def demo(arguments: Namespace) -> int:
     hidden = HiddenArm.load(arguments.arm)
     design = find_design(arguments.plan)
     out: Path = arguments.out
     if arguments.dry_run:
-        from sim2real_calib.arm.virtual.arm import VirtualArm
-        from sim2real_calib.arm.virtual.stepped import SteppedBus
-        from sim2real_calib.control.bridge import BridgeSettings
-        from sim2real_calib.excitation.preview import dry_run
-
         settings = BridgeSettings(reversed_joints=hidden.reversed_joints)
         print(dry_run(SteppedBus(VirtualArm(hidden)), hidden.calibration(), settings, design, out))
         return 0
@@ -54,9 +67,40 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _check_installed() -> None:
-    from sim2real_calib.arm.virtual.port import require_pseudo_terminals
+def print_recovery(hidden: HiddenArm, folder: Path) -> None:
+    """Print one pair of rows for each parameter, in 80 columns."""
+    calibration = json.loads((folder / "calibration.json").read_bytes())
+    true = truth(hidden)
+    table = Table("", "", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for joint in JOINTS:
+        table.add_column(f"{joint_heading(joint)} ", justify="right")
+    for name, field, unit, factor, decimals in _ROWS:
+        fitted = [calibration["joints"][joint]["parameters"][name] for joint in JOINTS]
+        table.add_row(
+            f"{name.replace('_', ' ')}, {unit}",
+            "hidden",
+            *(f"{factor * getattr(true[joint], field):z.{decimals}f} " for joint in JOINTS),
+        )
+        table.add_row(
+            "",
+            "recovered",
+            *(
+                f"{factor * p['value']:z.{decimals}f}{' ' if p['identified'] else '?'}"
+                for p in fitted
+            ),
+            style="bold",
+        )
+    payload = calibration["parameters"]["payload"]
+    console = Console(highlight=False)
+    console.print(table)
+    console.print(
+        f"Payload: {1000 * hidden.payload_kg:.0f} g hidden, {1000 * payload['value']:z.0f} g"
+        f"{'' if payload['identified'] else '?'} recovered.\n"
+        "? marks a value that this motion could not determine."
+    )
 
+
+def _check_installed() -> None:
     require_pseudo_terminals()
     if not find_spec("rclpy"):
         raise CalibError(

@@ -1,54 +1,51 @@
-"""List, add to, compare or roll back one arm's calibrations."""
+"""The commands that follow one arm over time: ``check`` and ``history``."""
 
-import argparse
+from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from sim2real_calib.cli.log_options import add_log_options, log_options
-from sim2real_calib.cli.progress import stages
+from sim2real_calib.arm.lerobot_calibration import ArmCalibration
+from sim2real_calib.cli.logs import read_logs
+from sim2real_calib.cli.terminal import stages
+from sim2real_calib.drift.check import check_arm
+from sim2real_calib.drift.evidence import Baseline
+from sim2real_calib.drift.history import History, compare_models, in_use
 from sim2real_calib.errors import InputError
-
-if TYPE_CHECKING:
-    from sim2real_calib.drift.history import History
-    from sim2real_calib.logs.recording import Recording
+from sim2real_calib.logs.recording import Recording
+from sim2real_calib.model.calibration import Calibration, read_manifest
+from sim2real_calib.results.folder import StoredFit
 
 _ADD_A_LOG = "Add --on LOG to compare their errors."
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("root", type=Path, metavar="HISTORY", help="a folder of calibrations")
-    add = parser.add_mutually_exclusive_group().add_argument
-    add("--add", type=Path, metavar="DIR", help="a calibration; it becomes current if it is better")
-    add("--compare", nargs=2, metavar=("OLD", "NEW"), help="two names; one may be 'current'")
-    add("--roll-back", nargs="?", const="", metavar="NAME", help="by default, to the one before")
-    parser.add_argument(
-        "--on",
-        nargs="+",
-        type=Path,
-        default=(),
-        metavar="LOG",
-        help="logs to add or compare on (by default, the held-out part of the new one's bag)",
-    )
-    add_log_options(parser)
+def check(arguments: Namespace) -> int:
+    with stages() as begin:
+        begin("Reading the logs")
+        baseline = Baseline.load(in_use(arguments.folder))
+        logs = read_logs(arguments.logs, arguments)
+        path = arguments.lerobot_calibration if baseline.described else None
+        result = check_arm(baseline, logs, ArmCalibration.load(path) if path else None, begin)
+    print(f"\n{result.summary()}")
+    if result.findings:
+        print("To recalibrate, fit a recording of the full plan, without --prior.")
+    return result.verdict
 
 
-def run(arguments: argparse.Namespace) -> int:
-    from sim2real_calib.drift.history import History
-
-    history = History(arguments.root)
+def history(arguments: Namespace) -> int:
+    calibrations = History(arguments.root)
     if arguments.add:
-        _add(history, arguments)
+        _add(calibrations, arguments)
     elif arguments.compare:
-        _compare(history, arguments)
+        _compare(calibrations, arguments)
     elif arguments.roll_back is not None:
-        print(history.roll_back(arguments.roll_back or None))
+        print(calibrations.roll_back(arguments.roll_back or None))
     else:
-        print(*_listing(history), sep="\n")
+        print(*_listing(calibrations), sep="\n")
     return 0
 
 
-def _add(history: "History", arguments: argparse.Namespace) -> None:
+def _add(history: History, arguments: Namespace) -> None:
     with stages() as begin:
         begin("Comparing it with the current calibration" if history.current else "Copying it")
         logs = _held_out(arguments.add, arguments) if history.current else []
@@ -56,10 +53,7 @@ def _add(history: "History", arguments: argparse.Namespace) -> None:
     print(event)
 
 
-def _compare(history: "History", arguments: argparse.Namespace) -> None:
-    from sim2real_calib.drift.history import compare_models
-    from sim2real_calib.results.folder import StoredFit
-
+def _compare(history: History, arguments: Namespace) -> None:
     old, new = map(history.find, arguments.compare)
     with stages() as begin:
         begin("Comparing the two")
@@ -75,16 +69,11 @@ def _compare(history: "History", arguments: argparse.Namespace) -> None:
     print(*moved, errors, sep="\n")
 
 
-def _held_out(folder: Path, arguments: argparse.Namespace) -> "list[Recording]":
-    from sim2real_calib.logs.read import read_log
-
-    paths = arguments.on or folder.glob("bag")
-    return [read_log(path, log_options(arguments)) for path in paths]
+def _held_out(folder: Path, arguments: Namespace) -> list[Recording]:
+    return read_logs(arguments.on or folder.glob("bag"), arguments)
 
 
-def _listing(history: "History") -> Iterator[str]:
-    from sim2real_calib.model.calibration import Calibration, read_manifest
-
+def _listing(history: History) -> Iterator[str]:
     if not (folders := history.folders()):
         raise InputError(f"{history.root} holds no calibration folders. Begin with --add DIR.")
     latest = {event.name: f"{event.action} {event.time}" for event in history.events()}
@@ -114,8 +103,6 @@ def _moved(old: Path, new: Path) -> Iterator[str]:
 
 
 def _entries(folder: Path) -> dict[str, Any]:
-    from sim2real_calib.model.calibration import read_manifest
-
     manifest = read_manifest(folder)
     owners = {"": manifest} | {f"{joint}.": each for joint, each in manifest["joints"].items()}
     return {

@@ -1,24 +1,16 @@
-"""Turn an arm's torque off, while you support it."""
+"""The command ``release``. It is wanted in a hurry, so its module loads nothing but the bus."""
 
-import argparse
+from argparse import Namespace
+from contextlib import closing
 
-from sim2real_calib.cli.arm_options import add_port
-from sim2real_calib.cli.prompt import add_yes, wait_for_word
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_port(parser)
-    add_yes(parser)
+from sim2real_calib.arm.bus import LeRobotBus
+from sim2real_calib.cli.terminal import confirm
 
 
-def run(arguments: argparse.Namespace) -> int:
-    from contextlib import closing
-
-    from sim2real_calib.arm.bus import LeRobotBus
-
+def release(arguments: Namespace) -> int:
     # No check comes first: this must work during alarms, and for the servos that still answer.
     with closing(LeRobotBus(arguments.port, check=False)) as bus:
-        wait_for_word(arguments, "The arm will go limp and can fall. Are you supporting it?")
+        confirm(arguments, "The arm will go limp and can fall. Are you supporting it?")
         bus.set_torque(False)
     print("The torque is off. Fold the arm into its rest pose.")
     return 0

@@ -75,7 +75,7 @@ def align(arm, out, tmp_path, monkeypatch, capsys):
                 arm.place(moves.pop(0))
 
         monkeypatch.setattr("builtins.input", answer)
-        monkeypatch.setattr("sim2real_calib.cli.posing.time", SimpleNamespace(sleep=move))
+        monkeypatch.setattr("sim2real_calib.cli.align.time", SimpleNamespace(sleep=move))
         arm.writes.clear()
         with threaded_port(Wire(arm)) as port:
             where = ["--port", port, "--lerobot-calibration", str(tmp_path / "arm.json")]

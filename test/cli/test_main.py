@@ -26,7 +26,7 @@ def test_ctrl_c_ends_a_command_quietly(tmp_path, monkeypatch, capsys):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("sim2real_calib.logs.read.read_log", interrupt)
+    monkeypatch.setattr("sim2real_calib.cli.logs.read_log", interrupt)
     assert main(["inspect", str(tmp_path)]) == 130
     assert capsys.readouterr().err == ""
 

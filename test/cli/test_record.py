@@ -18,8 +18,8 @@ from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.arm.virtual.port import VirtualPort, threaded_port
 from sim2real_calib.arm.virtual.wire import Wire
+from sim2real_calib.cli.drive import DriveConfig, _next_step
 from sim2real_calib.cli.main import main
-from sim2real_calib.cli.record import _next_step
 from sim2real_calib.errors import InputError
 from sim2real_calib.logs.rosbag import topics
 from sim2real_calib.logs.rosbag.reader import read_bag
@@ -47,7 +47,7 @@ class SleepClock:
 @pytest.fixture
 def arm(monkeypatch, tmp_path_factory):
     clock, virtual = SleepClock(), VirtualArm(HiddenArm.from_seed(0))
-    for module in "arm.virtual.port", "control.bridge", "cli.driving":
+    for module in "arm.virtual.port", "control.bridge", "cli.drive":
         monkeypatch.setattr(f"sim2real_calib.{module}.time", clock)
     monkeypatch.setattr(SerialMotorsBus, "default_timeout", 10_000)  # ms, for a busy machine.
     (path := tmp_path_factory.mktemp("arm") / "arm.json").write_text(virtual.calibration.to_json())
@@ -116,9 +116,7 @@ def test_ctrl_c_parks_and_marks_the_bag(record, tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_during_the_checks_leaves_nothing(record, tmp_path, monkeypatch, number):
-    monkeypatch.setattr(
-        "sim2real_calib.cli.recording_run.fit_plan", lambda *_: signal.raise_signal(number)
-    )
+    monkeypatch.setattr("sim2real_calib.cli.drive.fit_plan", lambda *_: signal.raise_signal(number))
     assert record("--yes") == 1
     assert not (tmp_path / "bag").exists()
 
@@ -191,8 +189,8 @@ def test_progress_is_printed_to_a_pipe_and_its_closing_stops_nothing(record, mon
             raise BrokenPipeError
 
     closed = threading.Event()
-    monkeypatch.setattr("sim2real_calib.cli.driving._LINE_EVERY_S", 0.001)
-    monkeypatch.setattr("sim2real_calib.cli.driving.print", print_until_closed, raising=False)
+    monkeypatch.setattr("sim2real_calib.cli.drive.DRIVE", DriveConfig(line_every_s=0.001))
+    monkeypatch.setattr("sim2real_calib.cli.drive.print", print_until_closed, raising=False)
     during_motion(monkeypatch, lambda: closed.wait(60) and signal.raise_signal(signal.SIGINT))
     assert record("--yes") == 1
 
@@ -209,7 +207,7 @@ def test_the_design_of_a_refined_run_is_never_silent(arm, tmp_path, monkeypatch)
 
     lines, repeated = [], threading.Event()
     monkeypatch.setattr("sim2real_calib.activity._EVERY_S", 0)
-    monkeypatch.setattr("sim2real_calib.cli.progress.print", hear, raising=False)
+    monkeypatch.setattr("sim2real_calib.cli.terminal.print", hear, raising=False)
     monkeypatch.setattr(
         "sim2real_calib.excitation.optimal_design.refined_design", design_until_heard_again
     )

@@ -17,8 +17,8 @@ from sensor_msgs.msg import JointState
 from sim2real_calib.activity import Activity
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.virtual.hidden import HiddenArm
+from sim2real_calib.cli.demo import print_recovery
 from sim2real_calib.cli.main import main
-from sim2real_calib.cli.recovery import print_recovery
 from sim2real_calib.errors import InputError
 from sim2real_calib.logs.rosbag.reader import read_bag
 from sim2real_calib.nodes import NODES
