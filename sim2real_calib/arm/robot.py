@@ -10,6 +10,10 @@ from typing import Any, Self
 import numpy as np
 
 from sim2real_calib.arrays import Bools, Floats
+from sim2real_calib.errors import InputError
+
+MAX_JOINTS = 16
+"""The compiled servo model gives each joint one lane of a vector (model/lanes.py)."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,12 @@ class Robot:
         joints: From the base outwards, in the order of the model's joints and actuators.
         mjcf_path: Its uncalibrated model. A calibration folder's model has the same file name.
         tool_tip_site: The model's site at which a payload sits and errors are measured.
-        poses_rad: Named poses, in the model's frame.
+        poses_rad: Named poses for plans to visit, in the model's frame.
+        alignment_poses_rad: Poses that a person can set by eye, which show signs and offsets. None
+            is a gripper that is wide open, at any angle.
+
+    Raises:
+        InputError: The description is impossible.
     """
 
     name: str
@@ -58,6 +67,21 @@ class Robot:
     mjcf_path: Path
     tool_tip_site: str
     poses_rad: Mapping[str, tuple[float, ...]] = field(default_factory=dict, hash=False)
+    alignment_poses_rad: tuple[tuple[float | None, ...], ...] = ()
+
+    def __post_init__(self) -> None:
+        names, poses_rad = self.joint_names, [*self.poses_rad.values(), *self.alignment_poses_rad]
+        if not 1 <= len(names) <= MAX_JOINTS:
+            raise InputError(f"{self.name} must have 1 to {MAX_JOINTS} joints, not {len(names)}")
+        if self.is_gripper.sum() > 1 or self.is_gripper.all():
+            raise InputError(f"{self.name} may have one gripper, and needs another joint beside it")
+        if any(len(pose_rad) != len(names) for pose_rad in poses_rad):
+            raise InputError(f"each pose of {self.name} must have one angle for each joint")
+        for joint in self.joints:
+            if names.count(joint.name) > 1:
+                raise InputError(f"{self.name} has more than one joint named {joint.name}")
+            if not joint.stops_rad[0] < joint.stops_rad[1]:
+                raise InputError(f"the stops of {joint.name} must be given lower one first")
 
     @cached_property
     def joint_names(self) -> tuple[str, ...]:
@@ -74,7 +98,7 @@ class Robot:
 
     @cached_property
     def gravity_loaded(self) -> list[int]:
-        """The indices of the joints that are so."""
+        """The indices of the joints on which gravity's torque changes."""
         return [index for index, joint in enumerate(self.joints) if joint.gravity_loaded]
 
     @cached_property
@@ -91,28 +115,32 @@ class Robot:
         """Return an attribute of every joint, with a row for each."""
         return np.array([getattr(joint, attribute) for joint in self.joints])
 
+    def names_of(self, chosen: Bools) -> list[str]:
+        return [name for name, wanted in zip(self.joint_names, chosen, strict=True) if wanted]
+
     def to_document(self) -> dict[str, Any]:
-        """Return what calibration.json keeps of it."""
-        joints = [asdict(joint) for joint in self.joints]
+        """Return what calibration.json keeps of it: all that a later fit needs."""
         return {
             "name": self.name,
-            "joints": joints,
+            "joints": [asdict(joint) for joint in self.joints],
             "model": self.mjcf_path.name,
             "tool_tip_site": self.tool_tip_site,
+            "alignment_poses_rad": self.alignment_poses_rad,
         }
 
     @classmethod
     def from_document(cls, document: Mapping[str, Any], folder: Path) -> Self:
-        joints = tuple(Joint(**joint) for joint in document["joints"])
+        joints = [
+            {key: tuple(value) if isinstance(value, list) else value for key, value in each.items()}
+            for each in document["joints"]
+        ]
         return cls(
             document["name"],
-            joints,
+            tuple(Joint(**joint) for joint in joints),
             folder / Path(document["model"]).name,
             document["tool_tip_site"],
+            alignment_poses_rad=tuple(map(tuple, document["alignment_poses_rad"])),
         )
-
-    def names_of(self, chosen: Bools) -> list[str]:
-        return [name for name, wanted in zip(self.joint_names, chosen, strict=True) if wanted]
 
 
 @dataclass(frozen=True)
