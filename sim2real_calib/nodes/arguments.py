@@ -110,6 +110,26 @@ def refuse_unknown(given: Iterable[str], declared: Collection[str]) -> None:
             )
 
 
+class Used(str):
+    """The value of an argument that one of our launch files has used.
+
+    Outside a group, an include's arguments outlast it. Setting one again makes it a plain string.
+    """
+
+
+def refuse_inherited(given: Mapping[str, str], declared: Iterable[str]) -> None:
+    """Refuse what is left over from an earlier include.
+
+    It may have been meant for that arm alone, or by the parent for every arm. `launch` does not
+    say which, and a wrong guess either way could loosen this arm's limits.
+    """
+    if inherited := [name for name in declared if isinstance(given[name], Used)]:
+        raise RuntimeError(
+            f"this include would inherit {', '.join(inherited)} from an earlier one. "
+            "Put each include in a <group> of its own, or give this one its own values."
+        )
+
+
 def suspected_limits(given: Mapping[str, str]) -> list[str]:
     """Return a warning for each argument that resembles a limit which was left empty."""
     unset = [name for name in LIMITS if given.get(name) == ""]

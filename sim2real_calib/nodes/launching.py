@@ -11,6 +11,7 @@ from ament_index_python import get_package_share_path
 from launch.actions import DeclareLaunchArgument, GroupAction, OpaqueFunction
 from launch.events.process import ProcessExited
 from launch.logging import get_logger
+from launch.utilities import perform_substitutions
 from launch_ros.actions import Node
 
 from launch import Action, LaunchContext, LaunchDescription
@@ -66,16 +67,22 @@ def describe(
     ]
 
     def check_arguments(context: LaunchContext) -> None:
-        given = context.launch_configurations
+        given, names = context.launch_configurations, [each.name for each in declared]
+        arguments.refuse_inherited(given, names)
         if arguments.is_launched_directly(Path(context.locals.current_launch_file_path), sys.argv):
-            arguments.refuse_unknown(given, [each.name for each in declared])
+            arguments.refuse_unknown(given, names)
         else:  # Any other name may be the parent's own.
             for warning in arguments.suspected_limits(given):
                 get_logger("sim2real_calib").warning(warning)
 
-    return LaunchDescription(
-        [*declared, OpaqueFunction(function=check_arguments), OpaqueFunction(function=actions)]
-    )
+    def mark_as_used(context: LaunchContext) -> None:
+        given = context.launch_configurations
+        for each in declared:
+            if given[each.name] != perform_substitutions(context, each.default_value or []):
+                given[each.name] = arguments.Used(given[each.name])
+
+    steps = (check_arguments, actions, mark_as_used)
+    return LaunchDescription([*declared, *(OpaqueFunction(function=step) for step in steps)])
 
 
 def overrides(context: LaunchContext, *names: str) -> dict[str, object]:

@@ -78,6 +78,13 @@ def test_a_parents_argument_is_suspected_only_while_the_limit_is_empty():
     assert not arguments.suspected_limits(given | {"table_height_m": "0.1"})
 
 
+def test_an_earlier_includes_limit_is_refused_until_it_is_given_again():
+    given = dict.fromkeys(LIMITS, "") | {"table_height_m": arguments.Used("-0.2")}
+    with pytest.raises(RuntimeError, match="would inherit table_height_m from"):
+        arguments.refuse_inherited(given, LIMITS)
+    arguments.refuse_inherited(given | {"table_height_m": "-0.2"}, LIMITS)
+
+
 def test_launches_within_one_second_get_a_folder_each(tmp_path, monkeypatch):
     monkeypatch.setattr(arguments.time, "strftime", lambda _: "noon")
     names = [arguments.claim_folder(tmp_path / "new", "run_").name for _ in range(3)]

@@ -36,8 +36,19 @@ TWO_ARMS = """<launch>
   </include>
   <include file="$(find-pkg-share sim2real_calib)/launch/calibrate.launch.py">
     <arg name="namespace" value="{namespace}/right"/><arg name="payload" value="0.1"/>
+    <arg name="virtual" value="$(var virtual)"/><arg name="start" value="false"/>
   </include>
 </launch>"""
+
+ARM_ON_A_PEDESTAL = """<include file="$(find-pkg-share sim2real_calib)/launch/calibrate.launch.py">
+  <arg name="namespace" value="{namespace}/left"/><arg name="table_height_m" value="-0.2"/>
+  <arg name="virtual" value="true"/><arg name="start" value="false"/>
+</include>"""
+
+ARM_ON_THE_TABLE = """<include file="$(find-pkg-share sim2real_calib)/launch/calibrate.launch.py">
+  <arg name="namespace" value="{namespace}/right"/>
+  <arg name="virtual" value="true"/><arg name="start" value="false"/>
+</include>"""
 
 
 @pytest.fixture
@@ -153,6 +164,28 @@ def test_two_included_launches_get_a_folder_each(graph, ros2, tmp_path, monkeypa
     assert graph.status("ros2") == 1
     assert "Did you mean payload_kg?" in capfd.readouterr().out
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_an_include_never_inherits_another_arms_limit(graph, ros2, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    text = f"<launch>{ARM_ON_A_PEDESTAL}{ARM_ON_THE_TABLE}</launch>"
+    (path := tmp_path / "robot.launch.xml").write_text(text.format(namespace=graph.namespace))
+    ros2("launch", path)
+    assert graph.status("ros2") == 1
+    assert "would inherit table_height_m from an earlier one" in capfd.readouterr().out
+
+
+def test_grouped_includes_share_only_the_parents_limits(graph, ros2, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = f"<launch><group>{ARM_ON_A_PEDESTAL}</group><group>{ARM_ON_THE_TABLE}</group></launch>"
+    (path := tmp_path / "robot.launch.xml").write_text(text.format(namespace=graph.namespace))
+    sides = [graph.latched(f"{side}/arm_description") for side in ("left", "right")]
+    ros2("launch", path, "payload_kg:=0.1")
+    graph.until(lambda: all(sides))
+    arms = [json.loads(texts[0]) for texts in sides]
+    assert [(arm["table_height_m"], arm["payload_kg"]) for arm in arms] == [(-0.2, 0.1), (0, 0.1)]
+    press_ctrl_c(graph)
+    assert graph.status("ros2") == 1
 
 
 def test_a_failing_node_fails_the_launch(graph, launch, tmp_path, capfd):
