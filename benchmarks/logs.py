@@ -20,7 +20,7 @@ from sim2real_calib.calibrate import calibrate
 from sim2real_calib.errors import InputError
 from sim2real_calib.excitation.simulate import record_virtual
 from sim2real_calib.logs.recording import Motion, arm_motion
-from sim2real_calib.model.calibration import read_manifest
+from sim2real_calib.manifest import load_servo_manifest
 
 _RECORDINGS = SHARED / "recordings"
 _COMPARED = ("delay", "stiffness", "damping", "friction", "armature")
@@ -40,7 +40,7 @@ def _motion(every: int) -> Motion:
 
 
 def _errors(folder: Path) -> str:
-    errors = read_manifest(folder)["held_out"]["error_deg"]
+    errors = load_servo_manifest(folder).held_out.error_deg
     return ", ".join(f"{model} {each['arm']:.2f}°" for model, each in errors.items())
 
 
@@ -73,11 +73,11 @@ def same(work: Path) -> Iterator[str]:
     reseeded = "CSV, radians, another seed"
     for name, log in {**logs, reseeded: logs["CSV, radians"]}.items():
         calibrate([log], work / name, seed=int(name == reseeded))
-        joints = read_manifest(work / name)["joints"]
-        entries = [joints[joint]["parameters"][key] for joint in JOINTS for key in _COMPARED]
+        joints = load_servo_manifest(work / name).joints
+        entries = [joints[joint].parameters[key] for joint in JOINTS for key in _COMPARED]
         first = first or entries
         shift = max(
-            abs(new["value"] - old["value"]) / (old["high"] - old["low"])
+            abs(new.value - old.value) / (old.high - old.low)
             for new, old in zip(entries, first, strict=True)
         )
         yield f"{name}: {_errors(work / name)}; values differ by {shift:.0%} of an interval at most"

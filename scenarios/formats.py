@@ -13,7 +13,7 @@ from rosbags import rosbag2
 from rosbags.typesys import Stores, get_typestore
 
 from sim2real_calib.arm.lerobot_calibration import ArmCalibration, JointCalibration
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.so101 import JOINTS, SO101
 from sim2real_calib.arm.sts3215 import RAD_PER_TICK
 from sim2real_calib.arrays import Floats
 from sim2real_calib.logs.csv_log import write_csv
@@ -54,7 +54,7 @@ def in_units(motion: Motion, units: str) -> Motion:
         if units in ("radians", "ticks"):
             return angles_rad if units == "radians" else np.rint(ticks + ARM.zero_ticks)
         arm = ticks * 360 / 4095 if units == "degrees" else 100 * shares
-        return np.column_stack([arm[:, :-1], 50 + 50 * shares[:, -1]])
+        return np.where(SO101.is_gripper, 50 + 50 * shares, arm)
 
     return Motion(motion.time_s, convert(motion.commands), motion.time_s, convert(motion.readings))
 
@@ -70,8 +70,7 @@ def write_sage(folder: Path, motion: Motion) -> Path:
     folder.mkdir()
     (folder / "joint_list.txt").write_text("\n".join(MODEL_NAMES))
     for name, angles_rad in (("control", motion.commands), ("state_motor", motion.readings)):
-        rows = angles_rad.copy()
-        rows[:, -1] = (1 + rows[:, -1] / ARM.half_range_rad[-1]) / 2
+        rows = np.where(SO101.is_gripper, (1 + angles_rad / ARM.half_range_rad) / 2, angles_rad)
         lines = [
             f'X,{1e6 * t},"{row}"' for t, row in zip(motion.time_s, rows.tolist(), strict=True)
         ]

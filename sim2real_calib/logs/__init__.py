@@ -1,1 +1,1 @@
-"""The Recording type, the bag writer, and one reader for each format."""
+"""Logs: ``Recording``, a reader for each format (start at read.py), screening and windows."""

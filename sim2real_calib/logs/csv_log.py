@@ -1,4 +1,4 @@
-"""Reads and writes CSV logs: ``time,<joint>_cmd,<joint>_pos``, in seconds and radians."""
+"""Logs in CSV files: our table of ``time,<joint>_cmd,<joint>_pos``, and NVIDIA SAGE's runs."""
 
 import csv
 import hashlib
@@ -8,6 +8,7 @@ import re
 from array import array
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,36 +16,56 @@ import numpy as np
 from sim2real_calib.arrays import Floats, Ints
 from sim2real_calib.errors import InputError
 from sim2real_calib.files import replacing
-from sim2real_calib.logs.names import choose_arm
+from sim2real_calib.logs.conventions import choose_arm, to_mid_range, to_radians, whole_arms
 from sim2real_calib.logs.options import ReadOptions
 from sim2real_calib.logs.recording import Channel, Recording
-from sim2real_calib.logs.units import to_radians
 
-MAX_BYTES = 500_000_000
+MAX_BYTES = 500_000_000  # What is read into memory at once.
 _SUFFIXES = ("_cmd", "_pos")
 _BLANKS = ("", "na", "n/a", "#n/a", "null", "none", "-")
 _SPREADSHEET_MARK = re.compile(r"#[^\s\d.+-]\S*")
 _SAMPLE = re.compile(r"[-−+.]*\d|#")
 
 
+def read_table(path: Path, options: ReadOptions) -> Recording:
+    """Read a table. If its columns are an SO-101's, give it our names, units and zero."""
+    table = read_csv(path)
+    read, commanded = (
+        [name.removesuffix(end) for name in table.channels if name.endswith(end)]
+        for end in ("_pos", "_cmd")
+    )
+    if not whole_arms(read):
+        if whole_arms(commanded):
+            missing = [f"{name}_pos" for name in commanded if name not in read]
+            raise InputError(f"it has no values for {', '.join(missing)}")
+        return table
+    channels = {
+        joint + end: table.channels[name + end]
+        for joint, name in choose_arm(read, options.arm).items()
+        for end in _SUFFIXES
+        if name + end in table.channels
+    }
+    return to_mid_range(to_radians(replace(table, channels=channels), options))
+
+
 def read_csv(path: Path, also: Collection[str] = ()) -> Recording:
-    """Read a log, and its columns named in ``also``. A blank cell is a sample not taken."""
+    """Read a table as it stands, with the columns in ``also``. A blank is a sample not taken."""
     if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is larger than {MAX_BYTES // 10**6} MB. Split it.")
+        raise InputError(f"it is larger than {MAX_BYTES // 10**6} MB. Split it.")
     try:
         line_numbers, columns = _parse(path.read_text(encoding="utf-8-sig").splitlines(), also)
-    except (InputError, csv.Error) as error:
-        raise InputError(f"{path}: {error}") from error
+    except csv.Error as error:
+        raise InputError(str(error)) from error
 
     for name, values in columns.items():
         if (endless := np.flatnonzero(np.isinf(values))).size:
-            raise InputError(f"{path}: line {line_numbers[endless[0]]} has an infinite {name}")
+            raise InputError(f"line {line_numbers[endless[0]]} has an infinite {name}")
     time_s = columns.pop("time")
     if (untimed := np.flatnonzero(np.isnan(time_s))).size:
-        raise InputError(f"{path}: line {line_numbers[untimed[0]]} has no time")
+        raise InputError(f"line {line_numbers[untimed[0]]} has no time")
     if (back := np.flatnonzero(np.diff(time_s) < 0)).size:
         raise InputError(
-            f"{path}: time runs backwards in line {line_numbers[back[0] + 1]}. "
+            f"time runs backwards in line {line_numbers[back[0] + 1]}. "
             "Sort the rows by time, and keep each run in a file of its own."
         )
     channels = {
@@ -53,6 +74,21 @@ def read_csv(path: Path, also: Collection[str] = ()) -> Recording:
         if not np.isnan(values).all()
     }
     return Recording(str(path), channels)
+
+
+def read_sage(folder: Path, options: ReadOptions) -> Recording:
+    """Read a folder with joint_list.txt, control.csv and state_motor.csv, stamped in µs."""
+    names = (folder / "joint_list.txt").read_text(encoding="utf-8-sig").split()
+    joints, channels = choose_arm(names, options.arm), {}
+    for kind, file in (("cmd", "control.csv"), ("pos", "state_motor.csv")):
+        try:
+            table = np.array(_sage_rows(folder / file, len(names)))
+        except csv.Error as error:
+            raise InputError(f"{file} is not CSV: {error}") from error
+        for joint, name in joints.items():
+            values = table[:, 1 + names.index(name)]
+            channels[f"{joint}_{kind}"] = Channel.of_samples(table[:, 0] / 1e6, values)
+    return to_radians(Recording(str(folder), channels), options, gripper_scale=1.0)
 
 
 def write_csv(path: Path, time_s: Floats, columns: Mapping[str, Floats]) -> None:
@@ -175,26 +211,7 @@ def _number(cell: str, line: int, column: str) -> float:
     raise InputError(f"line {line} has '{cell}' for {column}, which is not a number")
 
 
-# Reads a run of NVIDIA's SAGE: control.csv, state_motor.csv and joint_list.txt in one folder.
-
-_US_PER_S = 1e6
-
-
-def read_sage(folder: Path, options: ReadOptions) -> Recording:
-    names = (folder / "joint_list.txt").read_text(encoding="utf-8-sig").split()
-    joints, channels = choose_arm(names, options.arm), {}
-    for kind, file in (("cmd", "control.csv"), ("pos", "state_motor.csv")):
-        try:
-            table = np.array(_rows(folder / file, len(names)))
-        except csv.Error as error:
-            raise InputError(f"{file} is not CSV: {error}") from error
-        for joint, name in joints.items():
-            values = table[:, 1 + names.index(name)]
-            channels[f"{joint}_{kind}"] = Channel.of_samples(table[:, 0] / _US_PER_S, values)
-    return to_radians(Recording(str(folder), channels), options, gripper_scale=1.0)
-
-
-def _rows(path: Path, joints: int) -> list[list[float]]:
+def _sage_rows(path: Path, joints: int) -> list[list[float]]:
     """Return each row's stamp and positions."""
     header, *lines = path.read_text(encoding="utf-8-sig").splitlines() or [""]
     delimiter = max(",;\t", key=header.count)

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,34 +16,11 @@ from pyarrow.parquet import ParquetFile  # type: ignore[import-untyped]
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats, Ints
 from sim2real_calib.errors import InputError
-from sim2real_calib.logs.names import choose_arm
+from sim2real_calib.logs.conventions import choose_arm, to_mid_range, to_radians
 from sim2real_calib.logs.options import ReadOptions
 from sim2real_calib.logs.recording import Channel, Recording
-from sim2real_calib.logs.units import to_mid_range, to_radians
 
-# Finds a LeRobot data set by its Hub id.
-
-
-def find_data_set(repo_id: str) -> Path:
-    """Return the folder in which LeRobot recorded it, or else fetch its tables, without videos."""
-    home = Path(os.environ.get("HF_LEROBOT_HOME", f"{constants.HF_HOME}/lerobot")).expanduser()
-    if (home / repo_id / "meta" / "info.json").is_file():
-        return home / repo_id
-    Info.load(_download(repo_id, ["meta/info.json"]))  # Refuses before the long download.
-    return _download(repo_id, ["meta/info.json", "data/*.parquet"])
-
-
-def _download(repo_id: str, patterns: list[str]) -> Path:
-    try:
-        return Path(snapshot_download(repo_id, repo_type="dataset", allow_patterns=patterns))
-    except Exception as error:  # Its HTTP library's errors share no root with its own.
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"there is no such file or folder, and the Hub gave no such data set ({cause})"
-        ) from error
-
-
-MAX_FRAMES = 5_000_000
+MAX_FRAMES = 5_000_000  # What is read into memory at once.
 _MAX_COUNT = 10**9
 _FEATURES = {"pos": "observation.state", "cmd": "action"}
 _VERSIONS = ("v2.0", "v2.1", "v3.0")
@@ -81,8 +58,9 @@ class Info:
             raise InputError(f"its meta/info.json is not LeRobot's: {cause}") from error
 
 
-def read_data_set(folder: Path, name: str, options: ReadOptions) -> Recording:
-    """Lay the episodes end to end, each from a whole second, with a gap before the next."""
+def read_data_set(path: Path, options: ReadOptions) -> Recording:
+    """Read a folder or a Hub id. Each episode starts on a whole second, after a gap."""
+    folder = path if path.exists() else _find_by_id(str(path))
     info = Info.load(folder)
     joints = {kind: choose_arm(names, options.arm) for kind, names in info.names.items()}
     fps = info.fps if options.fps is None else options.fps
@@ -107,11 +85,30 @@ def read_data_set(folder: Path, name: str, options: ReadOptions) -> Recording:
     if "100" in info.robot:
         notes.append("It is of an SO-100, whose links differ a little from the model's.")
     episodes = dict(zip(numbers.tolist(), starts_s.tolist(), strict=True))
-    recording = Recording(name, channels, episodes=episodes, nominal_fps=fps)
+    recording = Recording(str(path), channels, episodes=episodes, nominal_fps=fps)
     recording = to_radians(recording, options, gripper_scale=100.0)
     # LeRobot dropped this prefix in the change that moved its zero.
     recording = to_mid_range(recording, joints["pos"]["elbow_flex"].startswith("main_"))
-    return replace(recording, notes=(*recording.notes, *notes))
+    return recording.with_notes(*notes)
+
+
+def _find_by_id(repo_id: str) -> Path:
+    """Return the folder in which LeRobot recorded it, or else fetch its tables, without videos."""
+    home = Path(os.environ.get("HF_LEROBOT_HOME", f"{constants.HF_HOME}/lerobot")).expanduser()
+    if (home / repo_id / "meta" / "info.json").is_file():
+        return home / repo_id
+    Info.load(_download(repo_id, ["meta/info.json"]))  # Refuses before the long download.
+    return _download(repo_id, ["meta/info.json", "data/*.parquet"])
+
+
+def _download(repo_id: str, patterns: list[str]) -> Path:
+    try:
+        return Path(snapshot_download(repo_id, repo_type="dataset", allow_patterns=patterns))
+    except Exception as error:  # Its HTTP library's errors share no root with its own.
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"there is no such file or folder, and the Hub gave no such data set ({cause})"
+        ) from error
 
 
 def _names(feature: dict[str, Any]) -> list[str]:

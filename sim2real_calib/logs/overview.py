@@ -2,31 +2,40 @@
 
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
 from sim2real_calib.logs.recording import Motion, Recording, arm_motion, interpolate, split_episodes
-from sim2real_calib.logs.screening import screen
+from sim2real_calib.logs.screening import UnfittableError, screen
 from sim2real_calib.logs.windows import cut, duration_s, gaps
 
-_SAMPLE_ROWS = 5000
-_LAGS_S = np.arange(0, 0.5, 0.005)
-_SPEED_OVER_S = 0.05
-_LEAST_TRAVEL_DEG = 10.0
-_FAST_DEG_S = 60.0
-_AMPLE_S = 60.0
+
+@dataclass(frozen=True)
+class OverviewConfig:
+    """How a log's motion is measured and judged. Tuned by judgement."""
+
+    lag_rows: int = 5000  # The lag is found on this many readings,
+    lags_s: tuple[float, ...] = tuple(np.arange(0, 0.5, 0.005).tolist())  # among these.
+    speed_over_s: float = 0.05
+    top_speed_quantile: float = 0.999
+    min_travel_deg: float = 10.0  # A log is good if each joint travels this far,
+    fast_deg_s: float = 60.0  # one gets this fast,
+    ample_s: float = 60.0  # and this much of it can be fitted.
+
+
+OVERVIEW = OverviewConfig()
 
 
 def describe(recording: Recording, progress: Callable[[str], None] = lambda _: None) -> list[str]:
     """Return the lines to print. ``progress`` hears of each stage as it begins."""
     progress("Measuring its motion")
-    motion = arm_motion(recording)
+    robot, motion = recording.robot, arm_motion(recording)
     angles_deg = np.degrees(motion.readings_at(motion.time_s))
     read = ~np.isnan(motion.readings).all(axis=0)
-    moved = read & (np.ptp(angles_deg, axis=0) > _LEAST_TRAVEL_DEG)
+    moved = read & (np.ptp(angles_deg, axis=0) > OVERVIEW.min_travel_deg)
     speeds_deg_s, lags_s = _top_speeds_deg_s(motion.time_s, angles_deg), _lags_s(motion)
     lines = [
         *_head(recording, motion),
@@ -35,21 +44,20 @@ def describe(recording: Recording, progress: Callable[[str], None] = lambda _: N
     for j in np.flatnonzero(read):
         lag = f"{1000 * lags_s[j]:.0f} ms" if moved[j] else "–"
         travel = f"{angles_deg[:, j].min():z5.0f}° {angles_deg[:, j].max():z5.0f}°"
-        lines.append(f"  {JOINTS[j]:13} {travel} {speeds_deg_s[j]:7.0f}°/s {lag:>7}")
+        lines.append(f"  {robot.joint_names[j]:13} {travel} {speeds_deg_s[j]:7.0f}°/s {lag:>7}")
     del motion, angles_deg  # Screening makes its own, and hours of them are large.
 
     progress("Looking for what would spoil a fit")
     try:
         (recording,), motions = screen([recording], 1)
         usable_s = duration_s(cut([recording], motions, 1))
-        still = [joint for joint, enough in zip(JOINTS, moved, strict=True) if not enough]
-        verdict = _verdict(usable_s, still, speeds_deg_s[:-1].max())
+        verdict = _verdict(usable_s, robot.names_of(~moved), speeds_deg_s[robot.is_arm].max())
     except InputError as error:
-        verdict = f"Not usable: {str(error).removeprefix(f'{recording.name} cannot be fitted: ')}"
+        verdict = f"Not usable: {error.args[1] if isinstance(error, UnfittableError) else error}"
     notes = [
         textwrap.fill(f"- {note}", 96, subsequent_indent="  ")
         for note in recording.notes
-        if note != f"Units: {recording.units}."
+        if note != f"Units: {recording.units}."  # The head has said so.
     ]
     return [*lines, "", *notes, textwrap.fill(verdict, 96)]
 
@@ -66,9 +74,12 @@ def _head(recording: Recording, motion: Motion) -> Iterator[str]:
 
 
 def _verdict(usable_s: float, still: Sequence[str], top_deg_s: float) -> str:
-    lacks = ["a minute or more would be better"] * (usable_s < _AMPLE_S)
-    lacks += [f"it shows little of {', '.join(still)}"] * bool(still)
-    lacks += ["it is too slow to show inertia or torque limits"] * bool(top_deg_s < _FAST_DEG_S)
+    shortcomings = {
+        "a minute or more would be better": usable_s < OVERVIEW.ample_s,
+        f"it shows little of {', '.join(still)}": bool(still),
+        "it is too slow to show inertia or torque limits": top_deg_s < OVERVIEW.fast_deg_s,
+    }
+    lacks = [text for text, applies in shortcomings.items() if applies]
     but = f", but {', and '.join(lacks)}" if lacks else ""
     return (
         f"Usable: {usable_s:.0f} s can be fitted{but}. "
@@ -81,18 +92,18 @@ def _rate(time_s: Floats) -> str:
 
 
 def _top_speeds_deg_s(time_s: Floats, angles_deg: Floats) -> Floats:
-    rows = int(np.clip(round(_SPEED_OVER_S / np.median(np.diff(time_s))), 1, len(time_s) - 1))
+    rows = min(max(round(OVERVIEW.speed_over_s / np.median(np.diff(time_s))), 1), len(time_s) - 1)
     speeds = (angles_deg[rows:] - angles_deg[:-rows]) / (time_s[rows:] - time_s[:-rows])[:, None]
-    return np.asarray(np.quantile(np.abs(speeds), 0.999, axis=0))
+    return np.asarray(np.quantile(np.abs(speeds), OVERVIEW.top_speed_quantile, axis=0))
 
 
 def _lags_s(motion: Motion) -> Floats:
     """Return the shift that brings each joint's commands closest to its positions."""
-    time_s = motion.time_s[:: len(motion.time_s) // _SAMPLE_ROWS + 1]
+    time_s = motion.time_s[:: len(motion.time_s) // OVERVIEW.lag_rows + 1]
     angles_rad = motion.readings_at(time_s)
     commands_rad = np.asfortranarray(motion.commands)  # Else each interpolation copies a column.
     misses = [
         (interpolate(time_s - lag_s, motion.command_time_s, commands_rad) - angles_rad).std(axis=0)
-        for lag_s in _LAGS_S
+        for lag_s in OVERVIEW.lags_s
     ]
-    return np.asarray(_LAGS_S[np.argmin(misses, axis=0)])
+    return np.array(OVERVIEW.lags_s)[np.argmin(misses, axis=0)]

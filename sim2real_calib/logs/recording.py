@@ -1,4 +1,4 @@
-"""The one form in which every log reaches the fit."""
+"""A log in memory: the ``Recording`` that every reader returns, and its ``Motion`` as arrays."""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +17,18 @@ from sim2real_calib.errors import InputError
 type Registers = Mapping[str, Mapping[str, int]]
 """Raw servo registers by joint, under LeRobot's register names."""
 type Role = Literal["transit", "fit", "repeat", "held_out"]
+
+
+@dataclass(frozen=True)
+class LogLimits:
+    """Beyond these, a log's values are in other units. Tuned by judgement, unless marked."""
+
+    max_duration_h: int = 24
+    max_period_s: float = 0.25
+    max_angle_rad: float = 6.3  # Derived: a whole turn, rounded up.
+
+
+LOG_LIMITS = LogLimits()
 
 
 @dataclass(frozen=True)
@@ -51,6 +63,11 @@ class Segment:
     end_s: float
     role: Role
 
+    @property
+    def family(self) -> str:
+        """The kind of motion. The bag format names a segment ``family`` or ``family: detail``."""
+        return self.name.partition(":")[0]
+
 
 @dataclass(frozen=True)
 class Recording:
@@ -68,9 +85,9 @@ class Recording:
         nominal_fps: The frame rate from which the stamps were made up, if they were not measured.
         units: A sentence for people: those in which the log was written, and how that is known.
         half_ranges_rad: How far joints travel from their zero, where the log's units show it.
+        assumed_ranges: The joints among those whose range was only assumed to be a usual one.
+        zero_at_half_turn: Whether zero is tick 2048 instead, for want of the joints' ranges.
         robot: What it is a log of.
-        assumed_ranges: The joints of ``half_ranges_rad`` whose range was only assumed to be usual.
-        zero_at_half_turn: Whether zero is tick 2048, as in a log in ticks whose ranges are unknown.
     """
 
     name: str
@@ -83,9 +100,9 @@ class Recording:
     nominal_fps: float | None = None
     units: str = "radians"
     half_ranges_rad: Mapping[str, float] = field(default_factory=dict)
-    robot: Robot = SO101
     assumed_ranges: tuple[str, ...] = ()
     zero_at_half_turn: bool = False
+    robot: Robot = SO101
 
     @classmethod
     def from_arrays(
@@ -99,41 +116,24 @@ class Recording:
     ) -> Self:
         """Make a log of rows that each hold a reading, and the command that was sent then.
 
-        Args:
-            time_s: Each row's time.
-            commands_rad: A column for each of the robot's joints, in their order. A gripper's may
-                be left out. Zero is the middle of the joint's LeRobot range.
-            positions_rad: Likewise. NaN is a sample that was not taken.
-            name: What the report calls this log.
-            robot: What it is a log of.
-
-        Raises:
-            InputError: The shapes do not match.
+        Both tables have a column for each of the robot's joints, in their order, but a gripper's
+        may be left out. NaN is a sample that was not taken.
         """
-        stamps_s, channels = np.array(time_s, dtype=float), {}
-        for kind, rows in (("cmd", commands_rad), ("pos", positions_rad)):
-            columns = np.array(rows, dtype=float).T
-            joints = (
-                robot.joint_names
-                if columns.shape[:1] == robot.is_arm.shape
-                else robot.names_of(robot.is_arm)
-            )
-            if stamps_s.ndim != 1 or columns.shape != (len(joints), len(stamps_s)):
-                raise InputError(
-                    f"{name} needs a row for each of its {stamps_s.size} times and a column for "
-                    "each of "
-                    f"{', '.join(robot.joint_names)}, but has the shape {columns.T.shape}"
-                )
-            for joint, values in zip(joints, columns, strict=True):
-                channels[f"{joint}_{kind}"] = Channel.of_samples(stamps_s, values)
+        channels = {}
+        try:
+            stamps_s = np.array(time_s, dtype=float)
+            if stamps_s.ndim != 1 or (np.diff(stamps_s) < 0).any():
+                raise ValueError("time_s must be one rising series")
+            for kind, rows in (("cmd", commands_rad), ("pos", positions_rad)):
+                for joint, values in _joint_columns(rows, len(stamps_s), robot).items():
+                    if np.isfinite(values).any():
+                        channels[f"{joint}_{kind}"] = Channel.of_samples(stamps_s, values)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"cannot make the log '{name}': {error}") from error
         return cls(name, channels, robot=robot)
 
-
-# A recording as the arrays that a simulation needs.
-
-MAX_DURATION_S = 24 * 3600
-_MAX_PERIOD_S = 0.25
-MAX_ANGLE_RAD = 6.3
+    def with_notes(self, *notes: str) -> Self:
+        return replace(self, notes=(*self.notes, *notes))
 
 
 @dataclass(frozen=True)
@@ -180,7 +180,8 @@ class Motion:
 
     def mean_commands(self, step_s: float) -> Floats:
         """Return the mean command over each step, so that long steps do not round the stamps."""
-        return self.commands_over(np.append(steps_s := self.steps_s(step_s), steps_s[-1] + step_s))
+        steps_s = self.steps_s(step_s)
+        return self.commands_over(np.append(steps_s, steps_s[-1] + step_s))
 
     def commands_over(self, edges_s: Floats) -> Floats:
         """Return the mean command between each two of these times."""
@@ -198,16 +199,6 @@ class Motion:
         return columns
 
 
-def interpolate(time_s: Floats, known_s: Floats, columns: Floats) -> Floats:
-    return np.column_stack([np.interp(time_s, known_s, column) for column in columns.T])
-
-
-def moving_average(columns: Floats, width: int) -> Floats:
-    padded = np.pad(columns, ((width // 2 + 1, (width - 1) // 2), (0, 0)), mode="edge")
-    sums = np.cumsum(padded, axis=0)
-    return (sums[width:] - sums[:-width]) / width
-
-
 def arm_motion(recording: Recording) -> Motion:
     """Return a robot's motion, in its own frame. A gripper that was not logged stays at zero."""
     robot = recording.robot
@@ -220,10 +211,10 @@ def arm_motion(recording: Recording) -> Motion:
             f"It holds {', '.join(recording.channels) or 'nothing but time'}."
         )
     for name in needed:
-        if (peak := np.abs(recording.channels[name].values).max()) > MAX_ANGLE_RAD:
+        if (peak := np.abs(recording.channels[name].values).max()) > LOG_LIMITS.max_angle_rad:
             raise InputError(
                 f"{recording.name}: {name} reaches {peak:.4g} rad, which no joint can. "
-                "Commands and positions must be in one unit, such as radians."
+                "Convert commands and positions to radians."
             )
     motion = gather_motion(recording, needed[::2], needed[1::2])
     if logged.all():
@@ -260,6 +251,35 @@ def split_episodes(recording: Recording, motion: Motion) -> list[Motion]:
     return [part for part in parts if len(part.time_s)]
 
 
+def digest(recording: Recording) -> str:
+    """Hash the stamps and values as read, which a change of format or a move leaves alone."""
+    hashed = hashlib.sha256()
+    for _, channel in sorted(recording.channels.items()):
+        hashed.update(channel.time_s.tobytes() + channel.values.tobytes())
+    return hashed.hexdigest()
+
+
+def interpolate(time_s: Floats, known_s: Floats, columns: Floats) -> Floats:
+    return np.column_stack([np.interp(time_s, known_s, column) for column in columns.T])
+
+
+def moving_average(columns: Floats, width: int) -> Floats:
+    padded = np.pad(columns, ((width // 2 + 1, (width - 1) // 2), (0, 0)), mode="edge")
+    sums = np.cumsum(padded, axis=0)
+    return (sums[width:] - sums[:-width]) / width
+
+
+def _joint_columns(rows: ArrayLike, count: int, robot: Robot) -> dict[str, Floats]:
+    table = np.array(rows, dtype=float)
+    for joints in (robot.joint_names, robot.names_of(robot.is_arm)):
+        if table.shape == (count, len(joints)):
+            return dict(zip(joints, table.T, strict=True))
+    raise ValueError(
+        f"a table has the shape {table.shape}, but needs {count} rows, one for each time, and a "
+        f"column for each of {', '.join(robot.joint_names)}"
+    )
+
+
 def _stamps_s(channels: Sequence[Channel]) -> Floats:
     if all(channel.time_s is channels[0].time_s for channel in channels):
         return channels[0].time_s
@@ -267,24 +287,13 @@ def _stamps_s(channels: Sequence[Channel]) -> Floats:
 
 
 def _check_clock(recording: Recording, time_s: Floats) -> None:
-    name = recording.name
+    name, limits = recording.name, LOG_LIMITS
     if len(time_s) < 2:
         raise InputError(f"{name} has only one time stamp")
-    if (period_s := np.median(np.diff(time_s))) > _MAX_PERIOD_S:
+    if (period_s := np.median(np.diff(time_s))) > limits.max_period_s:
         raise InputError(
             f"{name} has a reading every {period_s:.4g} s. Time must be in seconds, "
-            f"with at least {1 / _MAX_PERIOD_S:.0f} readings a second."
+            f"with at least {1 / limits.max_period_s:.0f} readings a second."
         )
-    if time_s[-1] - time_s[0] > MAX_DURATION_S and not recording.episodes:
-        raise InputError(f"{name} spans more than {MAX_DURATION_S // 3600} hours. Split it.")
-
-
-# The hash by which a calibration names the logs that it was given.
-
-
-def digest(recording: Recording) -> str:
-    """Hash the stamps and values as read, which a change of format or a move leaves alone."""
-    hashed = hashlib.sha256()
-    for _, channel in sorted(recording.channels.items()):
-        hashed.update(channel.time_s.tobytes() + channel.values.tobytes())
-    return hashed.hexdigest()
+    if time_s[-1] - time_s[0] > 3600 * limits.max_duration_h and not recording.episodes:
+        raise InputError(f"{name} spans more than {limits.max_duration_h} hours. Split it.")

@@ -3,7 +3,7 @@
 import re
 import struct
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import permutations
@@ -14,19 +14,50 @@ import numpy as np
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats, Ints
 from sim2real_calib.errors import InputError
-from sim2real_calib.logs.names import ARM_JOINTS, choose_arm, is_of_arm, split_arms, whole_arms
+from sim2real_calib.logs.conventions import (
+    ARM_JOINTS,
+    GRIPPER,
+    choose_arm,
+    is_of_arm,
+    split_arms,
+    to_mid_range,
+    to_radians,
+    whole_arms,
+)
 from sim2real_calib.logs.options import ReadOptions
 from sim2real_calib.logs.recording import Channel, Recording
 from sim2real_calib.logs.rosbag.storage import RawTopic
-from sim2real_calib.logs.rosbag.topics import ARRAY, CONTROLLER_STATE, JOINT_TYPES, TRAJECTORY
-from sim2real_calib.logs.units import to_mid_range, to_radians
+from sim2real_calib.logs.rosbag.topics import (
+    ARRAY,
+    CONTROLLER_STATE,
+    JOINT_STATE,
+    JOINT_TYPES,
+    NS_PER_S,
+    TRAJECTORY,
+)
 
-# Decodes the positions in the ROS messages with which drivers report and command joints.
+_COMMAND = re.compile(r"command|cmd|goal|target|desired|action|setpoint")
+_NOT_POSITIONS = re.compile(r"velocity|effort|torque")
+_LEADER = re.compile(r"leader|teleop")
+_ARRAY_JOINTS = {len(joints): joints for joints in (JOINTS, ARM_JOINTS, (GRIPPER,))}
+_LISTED = 8  # A refusal names this many topics.
+_CDR_HEADER_BYTES = 4  # CDR aligns its fields from the end of this.
 
-JOINT_STATE = "sensor_msgs/msg/JointState"
 
-_ORIGIN = 4
-"""CDR aligns its fields from the end of this header."""
+@dataclass(frozen=True)
+class ForeignBagConfig:
+    """How far another program's stamps and columns are trusted. Tuned by judgement."""
+
+    earliest_ns: int = -2_000_000  # A message stamped by the recorder's clock arrives
+    latest_ns: int = 50_000_000  # between these times after its stamp.
+    max_jitter_ns: int = 100_000_000  # Stamps are not used if that lag varies by more,
+    distinct_share: float = 0.4  # or if a smaller share of them differ.
+    max_wait_s: float = 60.0  # A trajectory whose stamp is further off starts on arrival.
+    after_last_s: float = 1.0  # The arm may go limp this long after its last command.
+    reorder_ratio: float = 0.7  # Another order of an array's columns must cut the error to this.
+
+
+FOREIGN_BAG = ForeignBagConfig()
 
 
 class Point(NamedTuple):
@@ -44,6 +75,39 @@ class JointMessage(NamedTuple):
     names: tuple[str, ...]
     positions: tuple[float, ...]
     points: tuple[Point, ...] = ()
+
+
+def read_foreign(
+    name: str, topics: Mapping[str, RawTopic], options: ReadOptions, notes: Sequence[str]
+) -> Recording:
+    """Choose the topics of states and commands, and put them on one clock, in our frame."""
+    state, arm, commands = _choose_streams(topics, options)
+    times_ns, clock_notes = _common_times_ns([state, *commands])
+    origin_ns = int(times_ns[0].min())
+    read_s, *sent_s = ((each - origin_ns) / 1e9 for each in times_ns)
+    readings = _channels(state, read_s, arm)
+    sources = " and ".join(stream.name for stream in commands)
+    notes = [*notes, f"Positions are from {state.name}, commands from {sources}.", *clock_notes]
+    goals: dict[str, Channel] = {}
+    for stream, time_s in zip(commands, sent_s, strict=True):
+        joints = {j: key for j, key in stream.joints(arm).items() if j in readings}
+        if stream.raw.type == TRAJECTORY:
+            # Its stamps are on the controller's clock, as those of the states are.
+            wait_s = (stream.stamps_ns - state.stamps_ns[0]) / 1e9 + read_s[0] - time_s
+            due = (stream.stamps_ns > 0) & (np.abs(wait_s) < FOREIGN_BAG.max_wait_s)
+            goals |= _rebuilt(stream, time_s, time_s + due * wait_s, joints, readings)
+            notes.append("Goals between a trajectory's points are rebuilt, and not as sent.")
+        elif stream.names:
+            goals |= _channels(stream, time_s, joints)
+        else:
+            matched = _match_columns(_channels(stream, time_s, joints), readings)
+            if list(matched) != list(joints):
+                notes.append(f"By their motion, {stream.name} commands {', '.join(matched)}.")
+            goals |= matched
+    if GRIPPER in readings and GRIPPER not in goals:
+        notes.append("It has no commands for the gripper, which is not fitted.")
+    recording = Recording(name, _while_driven(readings, goals), notes=tuple(notes))
+    return to_mid_range(to_radians(recording, options))
 
 
 def decode(kind: str, data: bytes) -> JointMessage:
@@ -66,8 +130,10 @@ def decode(kind: str, data: bytes) -> JointMessage:
 
 
 class _Cursor:
+    """Reads the fields of a CDR message in turn."""
+
     def __init__(self, data: bytes) -> None:
-        self._data, self._at = data, _ORIGIN
+        self._data, self._at = data, _CDR_HEADER_BYTES
         self._order = "<" if data[1:2] == b"\x01" else ">"
 
     def count(self) -> int:
@@ -76,7 +142,7 @@ class _Cursor:
         return int(struct.unpack_from(self._order + "I", self._data, start)[0])
 
     def time_ns(self) -> int:
-        return self.count() * 1_000_000_000 + self.count()
+        return self.count() * NS_PER_S + self.count()
 
     def text(self) -> str:
         length = self.count()
@@ -86,82 +152,9 @@ class _Cursor:
     def floats(self) -> tuple[float, ...]:
         if not (length := self.count()):
             return ()
-        start = self._at + (_ORIGIN - self._at) % 8
+        start = self._at + (_CDR_HEADER_BYTES - self._at) % 8
         self._at = start + 8 * length
         return struct.unpack_from(f"{self._order}{length}d", self._data, start)
-
-
-# Rebuilds the goals that ros2_control's trajectory controller made of its trajectories.
-
-
-def follow(
-    name: str, trajectories: Sequence[JointMessage], got_s: Floats, start_s: Floats, state: Channel
-) -> Channel:
-    """Return one joint's goals. Each trajectory replaces the last, from where the joint is.
-
-    Args:
-        name: The joint's name in the messages.
-        trajectories: The messages.
-        got_s: When each arrived.
-        start_s: The time from which its points count.
-        state: The joint's readings, whose stamps stand for the controller's cycle.
-    """
-    ends_s = np.append(got_s[1:], np.inf)
-
-    def pieces() -> Iterator[Floats]:
-        for message, got, start, end in zip(trajectories, got_s, start_s, ends_s, strict=True):
-            if name not in message.names or not message.points:
-                continue
-            index = message.names.index(name)
-            knots = [
-                (
-                    start + p.after_ns / 1e9,
-                    p.positions[index],
-                    p.speeds[index] if p.speeds else np.nan,
-                )
-                for p in message.points
-            ]
-            if not (ahead := [knot for knot in knots if knot[0] > got]):
-                yield np.array([[got], [knots[-1][1]]])
-                continue
-            first, last = np.searchsorted(state.time_s, (got, min(end, ahead[-1][0])))
-            time_s = state.time_s[first:last]
-            if ahead[-1][0] < end:
-                time_s = np.append(time_s, ahead[-1][0])
-            now = (got, state.values[max(first - 1, 0)], _speed(state, first - 1))
-            # A first point that is due at once says where the motion starts.
-            origin = knots[-len(ahead) - 1] if len(ahead) < len(knots) else now
-            yield np.array([time_s, _spline(np.array([origin, *ahead]), time_s)])
-
-    time_s, goals = np.concatenate([np.empty((2, 0)), *pieces()], axis=1)
-    return Channel.of_samples(time_s, goals)
-
-
-def _speed(state: Channel, row: int) -> float:
-    rows = slice(max(row - 2, 0), max(row + 1, 2))
-    return float((state.values[rows][-1] - state.values[rows][0]) / np.ptp(state.time_s[rows]))
-
-
-def _spline(knots: Floats, time_s: Floats) -> Floats:
-    """Join rows of time, position and speed with cubics or, if they lack speeds, with lines."""
-    knot_s, positions, speeds = knots.T
-    if np.isnan(speeds).any() or (np.diff(knot_s) <= 0).any():
-        return np.asarray(np.interp(time_s, knot_s, positions))
-    left = np.searchsorted(knot_s, time_s).clip(1, len(knot_s) - 1) - 1
-    length_s, rise = np.diff(knot_s)[left], np.diff(positions)[left]
-    share = (time_s - knot_s[left]) / length_s
-    early, late = speeds[left] * length_s - rise, speeds[left + 1] * length_s - rise
-    bend = share * (1 - share) * ((1 - share) * early - share * late)
-    return np.asarray(positions[left] + share * rise + bend)
-
-
-# Picks the topics of states and commands in a bag that another program recorded.
-
-_COMMAND = re.compile(r"command|cmd|goal|target|desired|action|setpoint")
-_NOT_POSITIONS = re.compile(r"velocity|effort|torque")
-_LEADER = re.compile(r"leader|teleop")
-_UNNAMED = {6: JOINTS, 5: ARM_JOINTS, 1: JOINTS[-1:]}
-_LISTED = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,13 +187,13 @@ class Stream:
     def joints(self, arm: Mapping[str, str]) -> dict[str, str]:
         """Return its names for the joints of this arm. Unnamed columns are named by number."""
         if not self.names:
-            joints = _UNNAMED.get(len(self.messages[-1].positions), ())
+            joints = _ARRAY_JOINTS.get(len(self.messages[-1].positions), ())
             return {joint: str(column) for column, joint in enumerate(joints)}
         arms, (prefix,) = split_arms(self.names), split_arms(arm.values())
         return arms.get(prefix) or arms.get("", {})
 
 
-def choose_streams(
+def _choose_streams(
     topics: Mapping[str, RawTopic], options: ReadOptions
 ) -> tuple[Stream, dict[str, str], list[Stream]]:
     """Return the states, the arm's joint names in them, and commands for disjoint joints."""
@@ -208,12 +201,9 @@ def choose_streams(
     if not streams:
         listed = [f"{name} ({topic.count})" for name, topic in sorted(topics.items())]
         more = f" and {len(listed) - _LISTED} more" if listed[_LISTED:] else ""
-        held = (
-            f"only messages on {', '.join(listed[:_LISTED])}{more}" if listed else "nor any other"
-        )
-        raise InputError(f"it has no joint states, {held}")
-    state = _named(streams, options.state_topic) if options.state_topic else None
-    state = state or _find_state(streams, options)
+        held = f"only messages on {', '.join(listed[:_LISTED])}{more}"
+        raise InputError(f"it has no joint states, {held if listed else 'nor any other'}")
+    state = _find_state(streams, options)
     arm = choose_arm(state.names, options.arm)
     commands = [_named(streams, name) for name in options.command_topics]
     commands = commands or _find_commands(streams, state, arm, options)
@@ -223,14 +213,11 @@ def choose_streams(
         raise InputError(f"choose its commands with --command-topic: {', '.join(listed)}")
     if missing := [joint for joint in ARM_JOINTS if joint not in driven]:
         others = [s.name for s in streams.values() if s is not state and s not in commands]
+        advice = f"If one of {', '.join(others)} holds them, name it with --command-topic."
         raise InputError(
             f"it has no commands for {', '.join(missing) if driven else 'the arm'}, and positions "
             "alone do not show how a servo answers. "
-            + (
-                f"If one of {', '.join(others)} holds them, name it with --command-topic."
-                if others
-                else "Record the controller's command topic too."
-            )
+            + (advice if others else "Record the controller's command topic too.")
         )
     return state, arm, commands
 
@@ -243,6 +230,8 @@ def _named(streams: Mapping[str, Stream], name: str) -> Stream:
 
 
 def _find_state(streams: Mapping[str, Stream], options: ReadOptions) -> Stream:
+    if options.state_topic:
+        return _named(streams, options.state_topic)
     states = [
         stream
         for stream in streams.values()
@@ -284,25 +273,18 @@ def _namespace(stream: Stream) -> str:
     return stream.name.rpartition("/")[0]
 
 
-# Puts a bag's topics on one clock, though their stamps may be zero or from other machines.
-
-_EARLIEST_NS, _LATEST_NS = -2_000_000, 50_000_000
-"""A message on the recorder's clock arrives within these times of its stamp."""
-_STEADY_NS = 100_000_000
-
-
-def common_times_ns(streams: Sequence[Stream]) -> tuple[list[Ints], list[str]]:
-    """Return the time of each stream's messages, and notes on those whose stamps did not serve."""
+def _common_times_ns(streams: Sequence[Stream]) -> tuple[list[Ints], list[str]]:
+    """Put the streams on one clock, with notes on those whose stamps are zero or of another."""
     lags_ns = [stream.log_ns - stream.stamps_ns if _stamped(stream) else None for stream in streams]
     medians_ns = [np.median(each) for each in lags_ns if each is not None]
-    if len(medians_ns) == len(streams) and np.ptp(medians_ns) < _LATEST_NS:
+    if len(medians_ns) == len(streams) and np.ptp(medians_ns) < FOREIGN_BAG.latest_ns:
         return [stream.stamps_ns for stream in streams], []
     times_ns, arrived, shifted = [], [], []
     for stream, lag_ns in zip(streams, lags_ns, strict=True):
-        if lag_ns is None or np.ptp(np.quantile(lag_ns, (0.1, 0.9))) > _STEADY_NS:
+        if lag_ns is None or np.ptp(np.quantile(lag_ns, (0.1, 0.9))) > FOREIGN_BAG.max_jitter_ns:
             times_ns.append(stream.log_ns)
             arrived.append(stream.name)
-        elif _EARLIEST_NS < np.median(lag_ns) < _LATEST_NS:
+        elif FOREIGN_BAG.earliest_ns < np.median(lag_ns) < FOREIGN_BAG.latest_ns:
             times_ns.append(stream.stamps_ns)
         else:
             # The quickest messages show the clocks' difference best.
@@ -319,46 +301,10 @@ def common_times_ns(streams: Sequence[Stream]) -> tuple[list[Ints], list[str]]:
 def _stamped(stream: Stream) -> bool:
     """A trajectory's stamp says when to start it, and not when it was sent."""
     stamps_ns = stream.stamps_ns
-    ticking = stamps_ns.all() and len(np.unique(stamps_ns)) > 0.4 * len(stamps_ns)
+    ticking = stamps_ns.all() and len(np.unique(stamps_ns)) > FOREIGN_BAG.distinct_share * len(
+        stamps_ns
+    )
     return bool(ticking) and stream.raw.type != TRAJECTORY
-
-
-_AFTER_LAST_S = 1.0
-"""After its last command the arm is still driven for a while, but it may then go limp."""
-_LONGEST_WAIT_S = 60.0
-_CLEARLY_CLOSER = 0.7
-
-
-def read_foreign(
-    name: str, topics: Mapping[str, RawTopic], options: ReadOptions, notes: Sequence[str]
-) -> Recording:
-    state, arm, commands = choose_streams(topics, options)
-    times_ns, clock_notes = common_times_ns([state, *commands])
-    origin_ns = int(times_ns[0].min())
-    read_s, *sent_s = ((each - origin_ns) / 1e9 for each in times_ns)
-    readings = _channels(state, read_s, arm)
-    sources = " and ".join(stream.name for stream in commands)
-    notes = [*notes, f"Positions are from {state.name}, commands from {sources}.", *clock_notes]
-    goals: dict[str, Channel] = {}
-    for stream, time_s in zip(commands, sent_s, strict=True):
-        joints = {j: key for j, key in stream.joints(arm).items() if j in readings}
-        if stream.raw.type == TRAJECTORY:
-            # Its stamps are on the controller's clock, as those of the states are.
-            wait_s = (stream.stamps_ns - state.stamps_ns[0]) / 1e9 + read_s[0] - time_s
-            due = (stream.stamps_ns > 0) & (np.abs(wait_s) < _LONGEST_WAIT_S)
-            goals |= _rebuilt(stream, time_s, time_s + due * wait_s, joints, readings)
-            notes.append("Goals between a trajectory's points are rebuilt, and not as sent.")
-        elif stream.names:
-            goals |= _channels(stream, time_s, joints)
-        else:
-            matched = _match_columns(_channels(stream, time_s, joints), readings)
-            if list(matched) != list(joints):
-                notes.append(f"By their motion, {stream.name} commands {', '.join(matched)}.")
-            goals |= matched
-    if "gripper" in readings and "gripper" not in goals:
-        notes.append("It has no commands for the gripper, which is not fitted.")
-    recording = Recording(name, _while_driven(readings, goals), notes=tuple(notes))
-    return to_mid_range(to_radians(recording, options))
 
 
 def _channels(stream: Stream, time_s: Floats, joints: Mapping[str, str]) -> dict[str, Channel]:
@@ -388,11 +334,60 @@ def _rebuilt(
 ) -> dict[str, Channel]:
     try:
         return {
-            joint: follow(key, stream.messages, got_s, start_s, readings[joint])
+            joint: _follow(key, stream.messages, got_s, start_s, readings[joint])
             for joint, key in joints.items()
         }
     except IndexError as error:
         raise InputError(f"{stream.name} has a point without a position for each joint") from error
+
+
+def _follow(
+    name: str, trajectories: Sequence[JointMessage], got_s: Floats, start_s: Floats, state: Channel
+) -> Channel:
+    """Rebuild one joint's goals as ros2_control's trajectory controller makes them.
+
+    Each trajectory arrives at ``got_s`` and replaces the last, from where the joint is. Its points
+    count from ``start_s``. The stamps of the readings stand for the controller's cycle.
+    """
+    pieces, ends_s = [np.empty((2, 0))], np.append(got_s[1:], np.inf)
+    for message, got, start, end in zip(trajectories, got_s, start_s, ends_s, strict=True):
+        if name not in message.names or not message.points:
+            continue
+        index = message.names.index(name)
+        knots = [
+            (start + p.after_ns / 1e9, p.positions[index], p.speeds[index] if p.speeds else np.nan)
+            for p in message.points
+        ]
+        if not (ahead := [knot for knot in knots if knot[0] > got]):
+            pieces.append(np.array([[got], [knots[-1][1]]]))
+            continue
+        first, last = np.searchsorted(state.time_s, (got, min(end, ahead[-1][0])))
+        time_s = state.time_s[first:last]
+        if ahead[-1][0] < end:
+            time_s = np.append(time_s, ahead[-1][0])
+        now = (got, state.values[max(first - 1, 0)], _speed(state, first - 1))
+        # A first point that is due at once says where the motion starts.
+        origin = knots[-len(ahead) - 1] if len(ahead) < len(knots) else now
+        pieces.append(np.array([time_s, _spline(np.array([origin, *ahead]), time_s)]))
+    return Channel.of_samples(*np.concatenate(pieces, axis=1))
+
+
+def _speed(state: Channel, row: int) -> float:
+    rows = slice(max(row - 2, 0), max(row + 1, 2))
+    return float((state.values[rows][-1] - state.values[rows][0]) / np.ptp(state.time_s[rows]))
+
+
+def _spline(knots: Floats, time_s: Floats) -> Floats:
+    """Join rows of time, position and speed with cubics or, if they lack speeds, with lines."""
+    knot_s, positions, speeds = knots.T
+    if np.isnan(speeds).any() or (np.diff(knot_s) <= 0).any():
+        return np.asarray(np.interp(time_s, knot_s, positions))
+    left = np.searchsorted(knot_s, time_s).clip(1, len(knot_s) - 1) - 1
+    length_s, rise = np.diff(knot_s)[left], np.diff(positions)[left]
+    share = (time_s - knot_s[left]) / length_s
+    early, late = speeds[left] * length_s - rise, speeds[left + 1] * length_s - rise
+    bend = share * (1 - share) * ((1 - share) * early - share * late)
+    return np.asarray(positions[left] + share * rise + bend)
 
 
 def _match_columns(
@@ -400,26 +395,22 @@ def _match_columns(
 ) -> dict[str, Channel]:
     """Keep an array in the order of the servos, unless its columns clearly follow other joints."""
     joints, sent = list(columns), list(columns.values())
-    distances = np.array(
-        [
-            [
-                np.abs(np.interp(goal.time_s, read.time_s, read.values) - goal.values).mean()
-                for read in (readings[joint] for joint in joints)
-            ]
-            for goal in sent
-        ]
-    )
+    distances = np.array([[_distance(goal, readings[joint]) for joint in joints] for goal in sent])
     orders = np.array(list(permutations(range(len(joints)))))
     costs = distances[np.arange(len(joints)), orders].sum(axis=1)
-    best = costs.argmin() if costs.min() < _CLEARLY_CLOSER * costs[0] else 0
+    best = costs.argmin() if costs.min() < FOREIGN_BAG.reorder_ratio * costs[0] else 0
     return {joints[index]: goal for index, goal in zip(orders[best], sent, strict=True)}
+
+
+def _distance(goal: Channel, read: Channel) -> float:
+    return float(np.abs(np.interp(goal.time_s, read.time_s, read.values) - goal.values).mean())
 
 
 def _while_driven(
     readings: Mapping[str, Channel], goals: Mapping[str, Channel]
 ) -> dict[str, Channel]:
     start_s = min(goal.time_s[0] for goal in goals.values())
-    end_s = max(goal.time_s[-1] for goal in goals.values()) + _AFTER_LAST_S
+    end_s = max(goal.time_s[-1] for goal in goals.values()) + FOREIGN_BAG.after_last_s
     channels = {}
     for joint, goal in goals.items():
         read = readings[joint]

@@ -11,41 +11,40 @@ from rosbags.serde import SerdeError
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats, Ints
 from sim2real_calib.errors import InputError
-from sim2real_calib.logs.names import is_of_arm
+from sim2real_calib.logs.conventions import is_of_arm
 from sim2real_calib.logs.options import INFER, ReadOptions
 from sim2real_calib.logs.recording import Channel, Recording, Role, Segment
 from sim2real_calib.logs.rosbag import topics
 from sim2real_calib.logs.rosbag.foreign import read_foreign
 from sim2real_calib.logs.rosbag.storage import read_topics
 from sim2real_calib.logs.rosbag.topics import NS_PER_S, JointSample, Topic
+from sim2real_calib.logs.windows import WINDOWS
 
 type Messages = Mapping[Topic, Sequence[bytes]]
 
 _DOCUMENT_KEYS = {topics.DESCRIPTION: "format", topics.PLAN: "segments", topics.RUN_STATUS: "phase"}
-_GAP_PERIODS = 3.5
-_BEFORE_STOP_S = 1.5
-"""An arm meets an obstacle some time before the stop, so this much of the plan is left out."""
 
 
 def read_bag(path: Path, options: ReadOptions = INFER) -> Recording:
     """Read a bag's folder or its one file, even if it was cut short or lost its metadata.yaml."""
     found, damaged = read_topics(path)
     if damaged and not found:
-        raise InputError(f"{damaged[0]} is damaged or empty: no message in it can be read")
+        raise InputError(f"{damaged[0].name} is damaged or empty: no message in it can be read")
     notes = [f"{file.name} is cut short or damaged; it was read up to there." for file in damaged]
     suffix = f"/{topics.DESCRIPTION.name}"
     namespaces = [name.removesuffix(suffix) for name in found if name.endswith(suffix)]
     if not namespaces:
         return read_foreign(str(path), found, options, notes)
     chosen = [name for name in namespaces if options.arm and is_of_arm(name, options.arm)]
-    if len(chosen := chosen or namespaces) > 1:
-        raise InputError(f"{path} holds the arms {', '.join(namespaces)}. Choose one with --arm.")
+    chosen = chosen or namespaces
+    if len(chosen) > 1:
+        raise InputError(f"it holds the arms {', '.join(namespaces)}. Choose one with --arm.")
     names = {topic: f"{chosen[0]}/{topic.name}" for topic in topics.RECORDED}
     messages = {topic: found[name].messages for topic, name in names.items() if name in found}
     try:
         return to_recording(str(path), messages, notes)
     except (SerdeError, ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
-        raise InputError(f"{path} does not follow sim2real_calib's bag format: {error}") from error
+        raise InputError(f"it does not follow sim2real_calib's bag format: {error}") from error
 
 
 def to_recording(name: str, messages: Messages, notes: Sequence[str] = ()) -> Recording:
@@ -53,13 +52,13 @@ def to_recording(name: str, messages: Messages, notes: Sequence[str] = ()) -> Re
     description = topics.decode_document(messages[topics.DESCRIPTION][-1])
     if description["format"] > topics.FORMAT:
         raise InputError(
-            f"{name} has bag format {description['format']}, but this version of sim2real_calib "
+            f"it has bag format {description['format']}, but this version of sim2real_calib "
             f"reads up to {topics.FORMAT}. Upgrade it."
         )
     sent_ns, sent_rad = _stack(messages, topics.SENT_COMMANDS)
     read_ns, read_rad = _stack(messages, topics.STATES)
     if min(len(sent_ns), len(read_ns)) < 2:
-        raise InputError(f"{name} holds no motion: it ends before the arm's first commands")
+        raise InputError("it holds no motion: it ends before the arm's first commands")
     # Before the first goal and after the last one, the arm may be limp.
     first = max(int(np.searchsorted(read_ns, sent_ns[0], side="right")) - 1, 0)
     driven = slice(first, np.searchsorted(read_ns, sent_ns[-1], side="right") + 1)
@@ -73,7 +72,7 @@ def to_recording(name: str, messages: Messages, notes: Sequence[str] = ()) -> Re
     status = _last_document(messages, topics.RUN_STATUS)
     end_s = float(read_s[-1])
     if status.get("cause"):
-        end_s = min(end_s, (status["stopped_ns"] - origin_ns) / NS_PER_S - _BEFORE_STOP_S)
+        end_s = min(end_s, (status["stopped_ns"] - origin_ns) / NS_PER_S - WINDOWS.before_stop_s)
     return Recording(
         name=name,
         channels=channels,
@@ -87,7 +86,7 @@ def to_recording(name: str, messages: Messages, notes: Sequence[str] = ()) -> Re
 def is_of_the_run(topic: Topic, data: bytes) -> bool:
     """Tell a message of the run from one that another node published under the same name."""
     if topic.type == topics.JOINT_STATE:
-        return _is_the_bridges(topic, JointSample.decode(data))
+        return _is_from_bridge(topic, JointSample.decode(data))
     if topic == topics.DIAGNOSTICS:
         return bool(_voltages_v(data))
     try:
@@ -98,14 +97,14 @@ def is_of_the_run(topic: Topic, data: bytes) -> bool:
 
 def _stack(messages: Messages, topic: Topic) -> tuple[Ints, Floats]:
     decoded = map(JointSample.decode, messages.get(topic, ()))
-    samples = [sample for sample in decoded if _is_the_bridges(topic, sample)]
+    samples = [sample for sample in decoded if _is_from_bridge(topic, sample)]
     stamps_ns, order = np.unique(
         np.array([sample.stamp_ns for sample in samples], dtype=np.int64), return_index=True
     )
     return stamps_ns, np.array([sample.position_rad for sample in samples])[order]
 
 
-def _is_the_bridges(topic: Topic, sample: JointSample) -> bool:
+def _is_from_bridge(topic: Topic, sample: JointSample) -> bool:
     """A ``joint_state_publisher`` for this arm has the same joints, but reports no duty."""
     arrays = [sample.position_rad, sample.duty] if topic == topics.STATES else [sample.position_rad]
     return sample.joints == JOINTS and all(
@@ -157,7 +156,7 @@ def _ending(status: Mapping[str, Any]) -> list[str]:
 
 def _gaps(read_s: Floats) -> list[str]:
     intervals_s = np.diff(read_s)
-    gaps_s = intervals_s[intervals_s > _GAP_PERIODS * np.median(intervals_s)]
+    gaps_s = intervals_s[intervals_s > WINDOWS.gap_periods * np.median(intervals_s)]
     if not gaps_s.size:
         return []
     return [f"Gaps in the readings: {gaps_s.size}, the longest {1000 * gaps_s.max():.0f} ms."]

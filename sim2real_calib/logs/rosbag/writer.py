@@ -16,95 +16,7 @@ from sim2real_calib.errors import CalibError, InputError
 from sim2real_calib.files import replacing
 from sim2real_calib.logs.rosbag.topics import RECORDED, SENT_COMMANDS, Topic
 
-# A file whose writer does not wait for the disk.
-
-
-class BackgroundFile:
-    """A new file that a thread writes, since a busy SD card can block a write for seconds.
-
-    After a failed write nothing more is stored, and each later flush raises that error.
-    """
-
-    def __init__(self, path: Path) -> None:
-        self._file = path.open("xb")
-        self._thread = ThreadPoolExecutor(1)
-        self._pending = bytearray()
-        self._size = 0
-        self._error: OSError | None = None
-
-    def write(self, data: bytes) -> None:
-        self._pending += data
-        self._size += len(data)
-
-    def tell(self) -> int:
-        return self._size
-
-    def flush(self) -> None:
-        """Hand what was written to the thread, and return at once."""
-        self._raise_error()
-        self._thread.submit(self._store, self._pending)
-        self._pending = bytearray()
-
-    def wait(self) -> None:
-        """Return once the operating system has all that was written."""
-        self.flush()
-        self._thread.submit(self._raise_error).result()
-
-    def close(self) -> None:
-        """Return once all is on the disk."""
-        with self._file, self._thread:
-            self.wait()
-            os.fsync(self._file.fileno())
-
-    def _store(self, data: bytearray) -> None:
-        try:
-            self._raise_error()
-            self._file.write(data)
-            self._file.flush()
-        except OSError as error:
-            self._error = error
-
-    def _raise_error(self) -> None:
-        if self._error:
-            raise self._error
-
-
-# A bag's storage through rosbag2 itself, for users who want its plugins.
-
-
-class Rosbag2Storage:
-    """Hands messages to a rosbag2 storage plugin, which decides when they reach the disk."""
-
-    def __init__(self, folder: Path, storage_id: str) -> None:
-        try:
-            import rosbag2_py
-        except ImportError as error:
-            raise InputError(f"the rosbag2_py writer needs rosbag2 ({error})") from error
-        if storage_id not in (plugins := rosbag2_py.get_registered_writers()):
-            raise InputError(
-                f"rosbag2 has no storage plugin '{storage_id}', only {', '.join(sorted(plugins))}"
-            )
-        self._writer = rosbag2_py.SequentialWriter()
-        self._writer.open(
-            rosbag2_py.StorageOptions(uri=str(folder), storage_id=storage_id),
-            rosbag2_py.ConverterOptions("cdr", "cdr"),
-        )
-        for number, topic in enumerate(RECORDED):
-            self._writer.create_topic(
-                rosbag2_py.TopicMetadata(
-                    id=number, name=f"/{topic.name}", type=topic.type, serialization_format="cdr"
-                )
-            )
-
-    def write(self, topic: Topic, data: bytes, stamp_ns: int) -> None:
-        # The stubs ask for str, but the binding's std::string takes bytes unchanged.
-        self._writer.write(f"/{topic.name}", data, stamp_ns)
-
-    def close(self) -> None:
-        self._writer.close()
-
-
-FLUSH_INTERVAL_NS = 200_000_000
+FLUSH_INTERVAL_NS = 200_000_000  # docs/bags.md promises that a killed writer loses no more.
 
 
 class Storage(Protocol):
@@ -123,7 +35,7 @@ class McapStorage:
     def __init__(self, folder: Path) -> None:
         folder.mkdir()
         self._path = folder / f"{folder.name}_0.mcap"
-        self._file = BackgroundFile(self._path)
+        self._file = _BackgroundFile(self._path)
         self._writer = Writer(cast("IO[bytes]", self._file))
         self._writer.start(profile="ros2")
         definitions = {topic.type: topic.definition.encode() for topic in RECORDED}
@@ -191,6 +103,38 @@ class McapStorage:
         }
 
 
+class Rosbag2Storage:
+    """Hands messages to a rosbag2 storage plugin, which decides when they reach the disk."""
+
+    def __init__(self, folder: Path, storage_id: str) -> None:
+        try:
+            import rosbag2_py
+        except ImportError as error:
+            raise InputError(f"the rosbag2_py writer needs rosbag2 ({error})") from error
+        if storage_id not in (plugins := rosbag2_py.get_registered_writers()):
+            raise InputError(
+                f"rosbag2 has no storage plugin '{storage_id}', only {', '.join(sorted(plugins))}"
+            )
+        self._writer = rosbag2_py.SequentialWriter()
+        self._writer.open(
+            rosbag2_py.StorageOptions(uri=str(folder), storage_id=storage_id),
+            rosbag2_py.ConverterOptions("cdr", "cdr"),
+        )
+        for number, topic in enumerate(RECORDED):
+            self._writer.create_topic(
+                rosbag2_py.TopicMetadata(
+                    id=number, name=f"/{topic.name}", type=topic.type, serialization_format="cdr"
+                )
+            )
+
+    def write(self, topic: Topic, data: bytes, stamp_ns: int) -> None:
+        # The stubs ask for str, but the binding's std::string takes bytes unchanged.
+        self._writer.write(f"/{topic.name}", data, stamp_ns)
+
+    def close(self) -> None:
+        self._writer.close()
+
+
 class BagWriter:
     """A new bag. It never replaces anything, and leaves nothing behind if the arm never moved."""
 
@@ -236,3 +180,53 @@ class BagWriter:
         except (OSError, RuntimeError) as error:  # rosbag2_py raises the second.
             self._failed = True
             raise CalibError(f"cannot write the bag {self.folder}: {error}") from error
+
+
+class _BackgroundFile:
+    """A new file that a thread writes, since a busy SD card can block a write for seconds.
+
+    After a failed write nothing more is stored, and each later flush raises that error.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("xb")
+        self._thread = ThreadPoolExecutor(1)
+        self._pending = bytearray()
+        self._size = 0
+        self._error: OSError | None = None
+
+    def write(self, data: bytes) -> None:
+        self._pending += data
+        self._size += len(data)
+
+    def tell(self) -> int:
+        return self._size
+
+    def flush(self) -> None:
+        """Hand what was written to the thread, and return at once."""
+        self._raise_error()
+        self._thread.submit(self._store, self._pending)
+        self._pending = bytearray()
+
+    def wait(self) -> None:
+        """Return once the operating system has all that was written."""
+        self.flush()
+        self._thread.submit(self._raise_error).result()
+
+    def close(self) -> None:
+        """Return once all is on the disk."""
+        with self._file, self._thread:
+            self.wait()
+            os.fsync(self._file.fileno())
+
+    def _store(self, data: bytearray) -> None:
+        try:
+            self._raise_error()
+            self._file.write(data)
+            self._file.flush()
+        except OSError as error:
+            self._error = error
+
+    def _raise_error(self) -> None:
+        if self._error:
+            raise self._error
