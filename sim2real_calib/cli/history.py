@@ -3,7 +3,6 @@
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from sim2real_calib.arm.lerobot_calibration import ArmCalibration
 from sim2real_calib.cli.logs import read_logs
@@ -13,7 +12,8 @@ from sim2real_calib.drift.evidence import Baseline
 from sim2real_calib.drift.history import History, compare_models, in_use
 from sim2real_calib.errors import InputError
 from sim2real_calib.logs.recording import Recording
-from sim2real_calib.model.calibration import Calibration, read_manifest
+from sim2real_calib.manifest import load_servo_manifest
+from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.results.folder import StoredFit
 
 _ADD_A_LOG = "Add --on LOG to compare their errors."
@@ -82,11 +82,19 @@ def _listing(history: History) -> Iterator[str]:
         folders.append(link)
     width = max(len(folder.name) for folder in folders)
     yield f"  {'Name':{width}}  Own error  Last event"
+    causes = []
     for folder in folders:
-        Calibration.load(folder)  # It says so if this is no arm's.
-        error_deg = read_manifest(folder)["held_out"]["error_deg"]["full"]["arm"]
+        try:
+            Calibration.load(folder)  # It checks the values too.
+            error = f"{load_servo_manifest(folder).held_out.error_deg['full']['arm']:.2f}°"
+        except InputError as cause:
+            error = "damaged"
+            causes.append(str(cause))
         mark = "*" if folder == current else " "
-        yield f"{mark} {folder.name:{width}}  {error_deg:8.2f}°  {latest.get(folder.name, '')}"
+        yield f"{mark} {folder.name:{width}}  {error:>9}  {latest.get(folder.name, '')}"
+    if len(causes) == len(folders):
+        raise InputError(causes[0])
+    yield from causes
     if not current or not current.is_dir():
         yield "None is current. Choose one with --roll-back NAME."
     elif not link.is_dir():
@@ -96,17 +104,8 @@ def _listing(history: History) -> Iterator[str]:
 
 
 def _moved(old: Path, new: Path) -> Iterator[str]:
-    before, after = _entries(old), _entries(new)
+    before, after = (load_servo_manifest(folder).all_parameters for folder in (old, new))
     for name, then in before.items():
-        if (now := after[name])["low"] > then["high"] or now["high"] < then["low"]:
-            yield f"  {name:28} {then['value']:8.4f} → {now['value']:<8.4f} {now['unit']}"
-
-
-def _entries(folder: Path) -> dict[str, Any]:
-    manifest = read_manifest(folder)
-    owners = {"": manifest} | {f"{joint}.": each for joint, each in manifest["joints"].items()}
-    return {
-        prefix + name: entry
-        for prefix, owner in owners.items()
-        for name, entry in owner["parameters"].items()
-    }
+        now = after[name]
+        if now.low > then.high or now.high < then.low:
+            yield f"  {name:28} {then.value:8.4f} → {now.value:<8.4f} {now.unit}"
