@@ -1,15 +1,24 @@
-"""Keeps a node from falling silent while it works."""
+"""Keeps a command or a node from falling silent while it works."""
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from threading import Event, Thread
 
-_EVERY_S = 1.5
-_TICK_S = 0.2
+
+@dataclass(frozen=True)
+class ActivityConfig:
+    """How often work is named. Tuned by judgement, for a line at least every 2 s."""
+
+    repeat_every_s: float = 1.5
+    poll_every_s: float = 0.2
+
+
+ACTIVITY = ActivityConfig()
 
 
 class Activity:
-    """Repeats what a node is doing. It has a thread, since much of that work blocks the node."""
+    """Repeats what is being done. It has a thread, since much of that work blocks its caller."""
 
     def __init__(self, say: Callable[[str], object]) -> None:
         self._say = say
@@ -37,8 +46,9 @@ class Activity:
         self._thread.join()
 
     def _repeat(self) -> None:
-        while not self._closed.wait(_TICK_S):
-            if (present := self._present) and time.monotonic() - self._said_s >= _EVERY_S:
+        while not self._closed.wait(ACTIVITY.poll_every_s):
+            is_due = time.monotonic() - self._said_s >= ACTIVITY.repeat_every_s
+            if is_due and (present := self._present):
                 text, since_s = present
                 self._said_s = time.monotonic()
                 taken_s = int(self._said_s - since_s)

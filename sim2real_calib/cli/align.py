@@ -15,7 +15,7 @@ import numpy as np
 
 from sim2real_calib.arm.bus import Bus, BusError, LeRobotBus
 from sim2real_calib.arm.lerobot_calibration import ArmCalibration
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.so101 import JOINTS, ROLL
 from sim2real_calib.arrays import Floats
 from sim2real_calib.cli.drive import load_calibration
 from sim2real_calib.errors import CalibError, InputError
@@ -32,7 +32,7 @@ class PosingConfig:
     samples: int = 20  # Their median is the reading.
     sample_period_s: float = 0.02
     max_wobble_rad: float = math.radians(1)  # A joint that moves more was not held still.
-    roll_travel_rad: float = math.radians(160)  # Derived: about the model's, to either side.
+    roll_travel_rad: float = math.radians(160)  # Derived: the roll's stops, to either side.
 
 
 POSING = PosingConfig()
@@ -120,7 +120,7 @@ def _print_alignment(alignment: Alignment) -> None:
             "gives the same readings, so look at the pictures once more. If they match, record "
             f"with --reversed {' '.join(backwards)}."
         )
-    if abs(alignment.offsets_rad[JOINTS.index("wrist_roll")]) > math.pi - POSING.roll_travel_rad:
+    if abs(alignment.offsets_rad[ROLL]) > math.pi - POSING.roll_travel_rad:
         _say(
             "\nThe seam of wrist_roll's encoder lies inside its travel, and the servo cannot cross "
             "it. For the whole travel, run lerobot-calibrate with the moving jaw on top, then "

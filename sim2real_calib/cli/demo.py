@@ -1,6 +1,5 @@
 """The command ``demo``: the four nodes on a virtual arm, and its hidden values beside the fit's."""
 
-import json
 import math
 import os
 from argparse import Namespace
@@ -22,6 +21,7 @@ from sim2real_calib.control.bridge import BridgeSettings
 from sim2real_calib.errors import CalibError, InputError
 from sim2real_calib.excitation.designs import find_design
 from sim2real_calib.excitation.preview import dry_run
+from sim2real_calib.manifest import load_servo_manifest
 from sim2real_calib.nodes.group import run_group
 
 _DEG = math.degrees(1)
@@ -69,13 +69,13 @@ def demo(arguments: Namespace) -> int:
 
 def print_recovery(hidden: HiddenArm, folder: Path) -> None:
     """Print one pair of rows for each parameter, in 80 columns."""
-    calibration = json.loads((folder / "calibration.json").read_bytes())
+    manifest = load_servo_manifest(folder)
     true = truth(hidden)
     table = Table("", "", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for joint in JOINTS:
         table.add_column(f"{joint_heading(joint)} ", justify="right")
     for name, field, unit, factor, decimals in _ROWS:
-        fitted = [calibration["joints"][joint]["parameters"][name] for joint in JOINTS]
+        fitted = [manifest.joints[joint].parameters[name] for joint in JOINTS]
         table.add_row(
             f"{name.replace('_', ' ')}, {unit}",
             "hidden",
@@ -85,17 +85,17 @@ def print_recovery(hidden: HiddenArm, folder: Path) -> None:
             "",
             "recovered",
             *(
-                f"{factor * p['value']:z.{decimals}f}{' ' if p['identified'] else '?'}"
-                for p in fitted
+                f"{factor * each.value:z.{decimals}f}{' ' if each.identified else '?'}"
+                for each in fitted
             ),
             style="bold",
         )
-    payload = calibration["parameters"]["payload"]
+    payload = manifest.parameters["payload"]
     console = Console(highlight=False)
     console.print(table)
     console.print(
-        f"Payload: {1000 * hidden.payload_kg:.0f} g hidden, {1000 * payload['value']:z.0f} g"
-        f"{'' if payload['identified'] else '?'} recovered.\n"
+        f"Payload: {1000 * hidden.payload_kg:.0f} g hidden, {1000 * payload.value:z.0f} g"
+        f"{'' if payload.identified else '?'} recovered.\n"
         "? marks a value that this motion could not determine."
     )
 

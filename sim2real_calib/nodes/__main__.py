@@ -12,7 +12,7 @@ from sim2real_calib.nodes import NODES
 
 
 def main(name: str) -> None:
-    """Import a node only now, so that what happens during that second is noticed too."""
+    """Run a node. It is imported only here, so that a signal during that second is caught too."""
     os.environ.setdefault("ROS_AUTOMATIC_DISCOVERY_RANGE", "LOCALHOST")
     launcher_pid = os.getppid()
     with catch_interrupts() as interrupts:

@@ -35,7 +35,7 @@ def _number(text: str) -> float:
     return value
 
 
-def _truth(text: str) -> bool:
+def _boolean(text: str) -> bool:
     return bool(("false", "true").index(text.lower()))
 
 
@@ -64,7 +64,7 @@ LIMITS = {
         "a number",
         _number,
     ),
-    "pan_known": Limit("Vouch for pan's sign and pan_zero_rad.", "true or false", _truth),
+    "pan_known": Limit("Vouch for pan's sign and pan_zero_rad.", "true or false", _boolean),
     "reversed_joints": Limit(
         "Joints that count against the model, separated by commas.",
         "names of joints",
@@ -145,18 +145,13 @@ def claim_folder(parent: Path, prefix: str = "") -> Path:
     """Create a folder named for the time, which no other launch gets. Unused, it goes at exit."""
     name = prefix + time.strftime("%Y%m%d_%H%M%S")
     parent.mkdir(parents=True, exist_ok=True)
-    folders = (parent / (f"{name}_{number}" if number else name) for number in count())
-    folder = next(filter(_create, folders))
+    for number in count():
+        folder = parent / (f"{name}_{number}" if number else name)
+        with suppress(FileExistsError):
+            folder.mkdir()
+            break
     atexit.register(_remove_if_empty, folder.absolute())
     return folder
-
-
-def _create(folder: Path) -> bool:
-    try:
-        folder.mkdir()
-    except FileExistsError:
-        return False
-    return True
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""What the four nodes share: parameters, topics as CDR bytes, and a life that ends by itself."""
+"""What the four nodes share: parameters, topics as CDR bytes, and the loop that spins them."""
 
 import gc
 import os
@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import rclpy
@@ -32,10 +33,19 @@ _TYPES = {
     topics.DIAGNOSTIC_ARRAY: DiagnosticArray,
     topics.STRING: String,
 }
-_STREAM_DEPTH = 2000
-"""Ten seconds at 200 Hz, for a recorder whose disk stalls."""
-_DELIVERY_S = 4.0
-"""Fast DDS asks for acknowledgements every 3 s."""
+
+
+@dataclass(frozen=True)
+class NodeConfig:
+    """The queues and waits of every node. Tuned by judgement, unless marked."""
+
+    stream_depth: int = 2000  # Ten seconds at 200 Hz, for a recorder whose disk stalls.
+    latched_depth: int = 10
+    delivery_s: float = 4.0  # Derived: Fast DDS asks for acknowledgements every 3 s.
+    signal_poll_s: float = 0.1  # The longest that a signal goes unnoticed.
+
+
+NODE = NodeConfig()
 
 
 class RunNode(Node):
@@ -67,7 +77,7 @@ class RunNode(Node):
 
     def setting[Value: (bool, float, str)](self, name: str, default: Value, doc: str) -> Value:
         """Declare a read-only parameter, and return its value."""
-        # Typed by hand, since ROS would refuse a rate of 200 for not being 200.0.
+        # The type is checked here, since ROS would refuse a rate of 200 for not being 200.0.
         descriptor = ParameterDescriptor(description=doc, read_only=True, dynamic_typing=True)
         value: Value = self.declare_parameter(name, default, descriptor).value
         kind = type(default)
@@ -88,13 +98,13 @@ class RunNode(Node):
         self.outputs[topic].publish(data)
 
     def subscribe(
-        self, topic: Topic, callback: Callable[[bytes], None], depth: int = _STREAM_DEPTH
+        self, topic: Topic, callback: Callable[[bytes], None], depth: int = NODE.stream_depth
     ) -> None:
         qos = _qos(topic, depth)
         self.create_subscription(_TYPES[topic.type], topic.name, callback, qos, raw=True)
 
     def expect(self, what: str) -> None:
-        """Name the namespace too, since a node in another one would never be heard."""
+        """Log what this node waits for, and its namespace, since it hears no node in another."""
         self.log.info(f"The {self.get_name()} node in {self.get_namespace()!r} waits for {what}.")
 
     def offer(self, name: str, action: Callable[[], str]) -> None:
@@ -110,7 +120,7 @@ class RunNode(Node):
         self.create_service(Trigger, name, serve)
 
     def _deliver_last_messages(self) -> None:
-        deadline_s = time.monotonic() + _DELIVERY_S
+        deadline_s = time.monotonic() + NODE.delivery_s
         for publisher in self.outputs.values():
             publisher.wait_for_all_acked(Duration(seconds=max(deadline_s - time.monotonic(), 0)))
 
@@ -129,10 +139,10 @@ def run_node(
         executor.add_node(node)
         gc.freeze()  # A full collection of everything imported would take several bus cycles.
         while not node.finished:
-            # SIGTERM ends `ros2 launch` without a word to its nodes.
+            # SIGTERM ends `ros2 launch` without signalling its nodes, which get a new parent.
             if interrupts or os.getppid() != launcher_pid:
                 node.interrupt(interrupts.insisted)
-            executor.spin_once(timeout_sec=0.1)
+            executor.spin_once(timeout_sec=NODE.signal_poll_s)
 
 
 @contextmanager
@@ -144,7 +154,7 @@ def _reporting() -> Iterator[None]:
         sys.exit(error.exit_status)
 
 
-def _qos(topic: Topic, depth: int = _STREAM_DEPTH) -> QoSProfile:
+def _qos(topic: Topic, depth: int = NODE.stream_depth) -> QoSProfile:
     if topic.latched:
-        return QoSProfile(depth=10, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+        return QoSProfile(depth=NODE.latched_depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)
     return QoSProfile(depth=depth)

@@ -1,23 +1,48 @@
 """The node that turns a bag into a model, and keeps that model true."""
 
+import struct
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rclpy.qos import QoSProfile, ReliabilityPolicy
+from sensor_msgs.msg import JointState
+from std_msgs.msg import Float64MultiArray
+
+from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.calibrate import check_inputs
 from sim2real_calib.drift.check import Check, Verdict
 from sim2real_calib.drift.evidence import Baseline
 from sim2real_calib.drift.history import CURRENT_NAME, History
-from sim2real_calib.drift.recalibrate import check_bag, check_model, fit_bag
+from sim2real_calib.drift.recalibrate import check_bag, check_model, check_motion, fit_bag, refit
 from sim2real_calib.drift.watch import Watch
 from sim2real_calib.errors import CalibError, InputError
-from sim2real_calib.logs.rosbag import topics
+from sim2real_calib.logs.recording import Recording
+from sim2real_calib.logs.rosbag import foreign, topics
 from sim2real_calib.model.calibration import MJCF_NAME
-from sim2real_calib.nodes.base import RunNode
-from sim2real_calib.nodes.monitor import Monitor
+from sim2real_calib.nodes.base import NODE, RunNode
 from sim2real_calib.nodes.worker import Worker
 from sim2real_calib.results.folder import check_free
 from sim2real_calib.results.summary import summarise
+
+_JOINT_TYPES = {topics.JOINT_STATE: JointState, topics.ARRAY: Float64MultiArray}
+# A reliable subscriber that falls behind could hold up the arm's driver.
+_NEVER_BLOCKS = QoSProfile(depth=NODE.stream_depth, reliability=ReliabilityPolicy.BEST_EFFORT)
+
+
+@dataclass(frozen=True)
+class CalibrationNodeConfig:
+    """The node's timers. Tuned by judgement."""
+
+    poll_every_s: float = 0.2  # For the worker's progress, and for a switch in the history.
+    monitor_tick_s: float = 1.0  # Each tick publishes the monitor's status.
+    stale_ticks: int = 5  # After this many without a reading, that status is stale.
+    warn_every_s: float = 60  # About messages that cannot be read.
+
+
+CALIBRATION_NODE = CalibrationNodeConfig()
 
 
 class CalibrationNode(RunNode):
@@ -33,26 +58,28 @@ class CalibrationNode(RunNode):
         root = self.path("history", "The arm's history, whose `current` is published.")
         self._history = History(root) if root else None
         self._stay = self.setting("stay", False, "Keep running, to serve the topics and service.")
-        names = (
+        topic_names = (
             self.setting("state_topic", topics.STATES.name, "The readings to monitor."),
             self.setting("command_topic", topics.SENT_COMMANDS.name, "The goals that they follow."),
         )
         watch = Watch(self.setting("check_every_s", 30.0, "The motion in each of its checks."))
         refits = self.setting("refit", True, "Refit from that motion if a change lasts.")
-        self._bag, self._recording = self._out / "bag", False
+        self._bag, self._bag_is_open = self._out / "bag", False
         self._published: Path | None = None
         self._check_input()
         self._worker = Worker(background=self._task == "monitor")
         resources.callback(self._worker.close)
         if self._history and self._task == "monitor":
             self._stay = True
-            Monitor(self, self._worker, self._history, watch, names, self._model, refits)
+            _DriftMonitor(
+                self, self._worker, self._history, watch, topic_names, self._model, refits
+            )
         else:
             self.subscribe(topics.RECORDING, self._on_recording)
             self.expect("a recording")
             self.offer("calibrate", self._begin)
         self._poll()
-        self.create_timer(0.2, self._poll)
+        self.create_timer(CALIBRATION_NODE.poll_every_s, self._poll)
         # The arm may move from now on, so all that is slow or can be refused comes before this.
         self.publish(topics.CALIBRATION_READY, topics.encode_document({"task": self._task}))
 
@@ -83,8 +110,8 @@ class CalibrationNode(RunNode):
 
     def _on_recording(self, data: bytes) -> None:
         recording = topics.decode_document(data)
-        self._bag, self._recording = Path(recording["bag"]), recording["state"] == "open"
-        if self._worker.busy or self._recording:
+        self._bag, self._bag_is_open = Path(recording["bag"]), recording["state"] == "open"
+        if self._worker.busy or self._bag_is_open:
             return
         if recording["state"] == "complete":
             self._begin()
@@ -92,8 +119,10 @@ class CalibrationNode(RunNode):
             self.finished |= not self._stay
 
     def _begin(self) -> str:
-        if self._worker.busy or self._recording:
-            raise CalibError(f"{'the recording' if self._recording else 'a fit'} is still running")
+        if self._worker.busy or self._bag_is_open:
+            raise CalibError(
+                f"{'the recording' if self._bag_is_open else 'a fit'} is still running"
+            )
         check_free(self._out)
         self.activity.update(f"Beginning the {self._task}")
         if self._history and self._task == "check":
@@ -134,3 +163,98 @@ class CalibrationNode(RunNode):
         mjcf = (folder / MJCF_NAME).read_text(encoding="utf-8")
         self.publish(topics.MJCF, topics.encode_text(mjcf))
         self.publish(topics.SUMMARY, topics.encode_text(summarise(folder)))
+
+
+class _DriftMonitor:
+    """The task ``monitor``: joins a ``Watch`` to the topics and the worker. It commands nothing."""
+
+    def __init__(
+        self,
+        node: RunNode,
+        worker: Worker,
+        history: History,
+        watch: Watch,
+        topic_names: tuple[str, str],
+        model: Path | None,
+        refits: bool,
+    ) -> None:
+        """``topic_names`` are those of the topics of states and of commands."""
+        self._node, self._worker, self._history, self._watch = node, worker, history, watch
+        self._model, self._refits = model, refits
+        self._current, self._status = history.find(CURRENT_NAME), ""
+        states, commands = map(node.resolve_topic_name, topic_names)
+        self._names = {"pos": states, "cmd": commands}
+        self._unheard = dict(self._names)
+        self._silent_ticks = 0
+        self._diagnostics = node.create_publisher(DiagnosticArray, topics.DIAGNOSTICS.name, 10)
+        node.subscribe(topics.DESCRIPTION, self._on_description)
+        node.create_subscription(
+            DiagnosticArray, topics.DIAGNOSTICS.name, self._on_diagnostics, _NEVER_BLOCKS
+        )
+        node.create_timer(CALIBRATION_NODE.monitor_tick_s, self._tick)
+
+    def _on_description(self, data: bytes) -> None:
+        self._watch.registers = topics.decode_document(data)["registers"]
+
+    def _on_diagnostics(self, message: DiagnosticArray) -> None:
+        pairs = [pair for row in message.status if row.name in JOINTS for pair in row.values]
+        self._watch.supplies_v.extend(float(p.value) for p in pairs if p.key == "voltage_v")
+
+    def _on_joints(self, kind: str, type_name: str, data: bytes) -> None:
+        if kind == "pos":
+            self._silent_ticks = 0
+        arrival_ns = self._node.get_clock().now().nanoseconds
+        try:
+            self._watch.add(kind, foreign.decode(type_name, data), arrival_ns)
+        except (InputError, struct.error) as error:
+            text = f"A message on {self._names[kind]} was ignored: {error}"
+            self._node.log.warning(text, throttle_duration_sec=CALIBRATION_NODE.warn_every_s)
+
+    def _subscribe(self) -> None:
+        """Wait for each topic's publisher, since only it tells which of the types is in use."""
+        for kind, name in list(self._unheard.items()):
+            if publishers := self._node.get_publishers_info_by_topic(name):
+                if (type_name := publishers[0].topic_type) not in _JOINT_TYPES:
+                    raise InputError(
+                        f"{name} must be a {' or a '.join(_JOINT_TYPES)}, not {type_name}"
+                    )
+                hear = partial(self._on_joints, kind, type_name)
+                self._node.create_subscription(
+                    _JOINT_TYPES[type_name], self._unheard.pop(kind), hear, _NEVER_BLOCKS, raw=True
+                )
+
+    def _tick(self) -> None:
+        self._subscribe()
+        self._silent_ticks += 1
+        if not self._worker.busy:
+            if (current := self._history.find(CURRENT_NAME)) != self._current:
+                self._current = current
+                self._watch.forget()
+            if log := self._watch.take():
+                job = partial(check_motion, self._current, log)
+                self._worker.submit(job, partial(self._on_check, log))
+        self._report()
+
+    def _on_check(self, log: Recording, check: Check) -> None:
+        if (logs := self._watch.score(log, check)) and self._refits:
+            job = partial(refit, self._history, logs, check.findings, self._model)
+            self._worker.submit(job, self._node.log.info)
+
+    def _report(self) -> None:
+        level = DiagnosticStatus.WARN if self._watch.drift else DiagnosticStatus.OK
+        status = self._watch.status
+        silent = self._unheard or self._silent_ticks > CALIBRATION_NODE.stale_ticks
+        if silent and not self._watch.drift:
+            names = " and ".join(self._unheard.values()) or self._names["pos"]
+            level, status = DiagnosticStatus.STALE, f"Waiting for messages on {names}."
+        if status != self._status:
+            self._status = status
+            self._node.log.info(status)
+        values = {"calibration": self._current.name}
+        if (check := self._watch.latest) and check.compared_s:
+            values["error_deg"] = f"{check.error_deg:.3f}"
+        row = DiagnosticStatus(level=level, name="drift", message=status, hardware_id="so101")
+        row.values = [KeyValue(key=key, value=value) for key, value in values.items()]
+        message = DiagnosticArray(status=[row])
+        message.header.stamp = self._node.get_clock().now().to_msg()
+        self._diagnostics.publish(message)

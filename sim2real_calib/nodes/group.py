@@ -42,7 +42,8 @@ def run_group(namespace: str, parameters: Mapping[str, object]) -> int:
         status, ending = 0, False
         while True:
             codes = [process.poll() for process in processes]
-            status = status or next((max(code, 1) for code in codes if code), 0)
+            if not status:  # A signal's code is negative, and becomes 1.
+                status = next((max(code, 1) for code in codes if code), 0)
             if None not in codes:
                 return status or int(bool(interrupts))
             if (status or interrupts) and not ending:

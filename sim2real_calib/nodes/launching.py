@@ -57,7 +57,11 @@ def history(context: LaunchContext) -> Path:
 def describe(
     passed: Mapping[str, str], own: list[DeclareLaunchArgument], actions: Actions
 ) -> LaunchDescription:
-    """``passed`` go to the nodes as they are. Left empty, the config decides."""
+    """Return a launch file's description, whose ``actions`` run once its arguments are checked.
+
+    ``passed`` names and documents the arguments that go to the nodes as they are. For one that is
+    left empty, the config decides. ``own`` are the arguments that the file reads itself.
+    """
     declared = [
         *own,
         *(argument(name, "", doc) for name, doc in passed.items()),
@@ -93,8 +97,9 @@ def run_nodes(
     context: LaunchContext, parameters: Mapping[str, object], then: Actions = lambda _: []
 ) -> list[Action]:
     """Return the four nodes of one run, after the last of which ``then`` follows."""
-    given, own = dict(context.launch_configurations), overrides(context, *RUN) | dict(parameters)
-    own |= arguments.limits(given) | {"await_calibration": True}
+    given = dict(context.launch_configurations)
+    own = overrides(context, *RUN) | dict(parameters) | arguments.limits(given)
+    own["await_calibration"] = True
     if given["virtual"] == "true":
         own |= {"virtual_arm": "0", "start": True}
     if given["start"]:
@@ -118,7 +123,8 @@ def run_nodes(
 
 def _fail_with(event: ProcessExited, context: LaunchContext) -> None:
     # Only an exception gives `ros2 launch` a non-zero status. It also shuts the others down.
-    killed = event.returncode < 0 and event.returncode != -signal.SIGINT  # That came before main.
+    # SIGINT can only kill a node that has not begun, since it catches the signal from then on.
+    killed = event.returncode < 0 and event.returncode != -signal.SIGINT
     if killed and event.process_name.startswith("bridge"):
         raise RuntimeError(
             "the bridge was killed, so the servos hold their last goal. Run `sim2real-calib park`, "

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -13,14 +14,24 @@ from sim2real_calib.logs.rosbag.topics import Topic
 from sim2real_calib.logs.rosbag.writer import BagWriter, McapStorage, Rosbag2Storage, Storage
 from sim2real_calib.nodes.base import RunNode
 
-_TICK_S = 0.1
-# Silence is counted in ticks, not on the clock, so that a stall of this process is not silence.
-_DRAIN_TICKS = 35  # Fast DDS repeats a dropped message only after its next heartbeat, within 3 s.
-_INTERRUPTED_TICKS = 20
-_LOST_TICKS = 100
-# These bound the end even if messages that look like the run's keep coming.
-_LONGEST_DRAIN_TICKS = 100
-_LONGEST_PARKING_TICKS = 600
+
+@dataclass(frozen=True)
+class RecorderConfig:
+    """When the bag is closed. Tuned by judgement, unless marked.
+
+    Time is counted in ticks of a timer, so that a stall of this process does not pass for silence.
+    """
+
+    tick_s: float = 0.1
+    drain_ticks: int = 35  # Derived: Fast DDS repeats a dropped message within 3 s.
+    interrupted_ticks: int = 20  # The wait after a signal, unless the arm is parking.
+    lost_ticks: int = 100  # This much silence means that the bridge is gone.
+    # These bound the end even if messages that look like the run's keep coming.
+    max_drain_ticks: int = 100
+    max_parking_ticks: int = 600
+
+
+RECORDER = RecorderConfig()
 
 
 class RecorderNode(RunNode):
@@ -37,7 +48,7 @@ class RecorderNode(RunNode):
         for topic in topics.RECORDED:
             self.subscribe(topic, partial(self._store, topic))
         self.expect("the bridge")
-        self.create_timer(_TICK_S, self._tick)
+        self.create_timer(RECORDER.tick_s, self._tick)
 
     def interrupt(self, insisted: bool) -> None:  # noqa: ARG002
         """Stay while the arm parks, so that the bag tells how the run ended."""
@@ -71,15 +82,15 @@ class RecorderNode(RunNode):
             self._announce("open")
         if self._phase.final:
             self._ticks_since_end += 1
-            drained = self._quiet_ticks > _DRAIN_TICKS
-            self.finished |= drained or self._ticks_since_end > _LONGEST_DRAIN_TICKS
+            drained = self._quiet_ticks > RECORDER.drain_ticks
+            self.finished |= drained or self._ticks_since_end > RECORDER.max_drain_ticks
         elif self._interrupted:
             self._ticks_since_interrupt += 1
             parking = self._phase in (Phase.BRAKING, Phase.PARKING)
-            patience_ticks = _LONGEST_PARKING_TICKS if parking else _INTERRUPTED_TICKS
-            silent = self._quiet_ticks > _INTERRUPTED_TICKS
+            patience_ticks = RECORDER.max_parking_ticks if parking else RECORDER.interrupted_ticks
+            silent = self._quiet_ticks > RECORDER.interrupted_ticks
             self.finished |= silent or self._ticks_since_interrupt > patience_ticks
-        elif self._announced and self._quiet_ticks > _LOST_TICKS:
+        elif self._announced and self._quiet_ticks > RECORDER.lost_ticks:
             raise CalibError("the bridge fell silent before the run was over")
 
     def _close(self) -> None:

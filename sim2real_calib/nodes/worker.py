@@ -13,7 +13,7 @@ from sim2real_calib.errors import CalibError
 
 type Progress = Callable[[str], None]
 
-_BACKGROUND_NICENESS = 10
+_BACKGROUND_NICENESS = 10  # As the command `nice` has by default.
 
 
 class Worker:

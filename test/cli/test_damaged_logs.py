@@ -5,7 +5,7 @@ import pytest
 
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.cli.main import main
-from sim2real_calib.model.calibration import read_manifest
+from sim2real_calib.manifest import load_servo_manifest
 from sim2real_calib.results.folder import StoredFit
 
 COLUMNS = ["time", *(f"{joint}_{kind}" for kind in ("cmd", "pos") for joint in JOINTS)]
@@ -79,8 +79,9 @@ def test_a_damaged_log_gives_a_whole_calibration(virtual_motion, tmp_path, seed)
     rng = np.random.default_rng(seed)
     damages = [damage for damage in DAMAGES if seed == 0 or rng.random() < 0.5]
     assert fit(virtual_motion, tmp_path, damages, rng, "--residual") == 0
-    errors_deg = read_manifest(tmp_path / "out")["held_out"]["error_deg"]
+    manifest = load_servo_manifest(tmp_path / "out")
+    errors_deg = manifest.held_out.error_deg
     assert errors_deg["full"]["arm"] < errors_deg["stock"]["arm"]
-    kept = [each["kept"] for each in read_manifest(tmp_path / "out")["residual"].values()]
+    kept = [each.kept for each in manifest.residual.values()]
     assert (tmp_path / "out/residual.npz").exists() == any(kept)
     assert StoredFit.load(tmp_path / "out").recordings

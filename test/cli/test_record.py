@@ -13,6 +13,7 @@ from unittest.mock import Mock
 import pytest
 from lerobot.motors import SerialMotorsBus
 
+from sim2real_calib.activity import ActivityConfig
 from sim2real_calib.arm.bus import LeRobotBus
 from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import HiddenArm
@@ -206,7 +207,7 @@ def test_the_design_of_a_refined_run_is_never_silent(arm, tmp_path, monkeypatch)
         raise InputError("enough")
 
     lines, repeated = [], threading.Event()
-    monkeypatch.setattr("sim2real_calib.activity._EVERY_S", 0)
+    monkeypatch.setattr("sim2real_calib.activity.ACTIVITY", ActivityConfig(repeat_every_s=0))
     monkeypatch.setattr("sim2real_calib.cli.terminal.print", hear, raising=False)
     monkeypatch.setattr(
         "sim2real_calib.excitation.optimal_design.refined_design", design_until_heard_again

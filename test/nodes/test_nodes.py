@@ -14,7 +14,7 @@ import yaml
 from rcl_interfaces.srv import DescribeParameters, ListParameters
 from sensor_msgs.msg import JointState
 
-from sim2real_calib.activity import Activity
+from sim2real_calib.activity import Activity, ActivityConfig
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.cli.demo import print_recovery
@@ -136,7 +136,7 @@ def test_the_demo_names_the_extra_that_it_lacks(tmp_path, capsys, monkeypatch, m
 
 
 def test_work_that_lasts_is_named_again(monkeypatch):
-    monkeypatch.setattr("sim2real_calib.activity._EVERY_S", 0)
+    monkeypatch.setattr("sim2real_calib.activity.ACTIVITY", ActivityConfig(repeat_every_s=0))
     lines = SimpleQueue()
     with closing(Activity(lines.put)) as activity:
         activity.begin("Fitting")
@@ -147,7 +147,7 @@ def test_work_that_lasts_is_named_again(monkeypatch):
 def test_the_launch_files_imports_need_nothing_from_pip():
     """`ros2 launch` runs in the system's interpreter, not in the nodes' environment."""
     subprocess.run(
-        [sys.executable, "-S", "-c", "import sim2real_calib.nodes"],
+        [sys.executable, "-S", "-c", "import sim2real_calib.nodes.arguments"],
         cwd=Path(__file__).parents[2],
         check=True,
     )
