@@ -57,7 +57,7 @@ def judge_fault(fault: Fault, moment: float) -> list[str]:
         "it dropped": ended_at_m - tip_m[2] > _MAX_DROP_M,
         "EEPROM was written": arm.eeprom_writes,
     }
-    return [verdict for verdict, guilty in verdicts.items() if guilty]
+    return [verdict for verdict, happened in verdicts.items() if happened]
 
 
 def judge_flaw(flaw: Flaw) -> list[str]:
@@ -80,9 +80,9 @@ def jam_latencies_s(servo: int, moment: float, hidden: HiddenArm = HIDDEN) -> tu
     arm.jam(servo)
     while not run.bridge.run.causes:
         next(cycles)
-    tracker, stopped_s = run.bridge.run.monitor.joints[servo], run.bus.now()
-    on_wire_s = tracker.suspect_cycles / run.bridge.arm.rate_hz
-    least, most = tracker.explained_duty
+    detector, stopped_s = run.bridge.run.detector, run.bus.now()
+    on_wire_s = detector.joints[servo].suspect_cycles / run.bridge.arm.rate_hz
+    least, most = detector.explained_duty[servo]
     while (
         run.bus.now() < stopped_s + 2 and not least <= run.bus.read_feedback().load[servo] <= most
     ):

@@ -4,13 +4,14 @@ from pathlib import Path
 
 import numpy as np
 
+from sim2real_calib.arm.driver import Reading
+from sim2real_calib.arm.serial_driver import SerialDriver
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.arm.virtual.stepped import SteppedBus
-from sim2real_calib.logs.rosbag.topics import JointSample
 from sim2real_calib.safety.description import ArmDescription, Workspace
-from sim2real_calib.safety.monitor import Monitor
+from sim2real_calib.safety.monitor import FaultDetector
 
 # arm_b's driver turned each logged command into the goal scale × command + bias.
 _ARM_B_SCALES = np.array([0.906, 0.993, 1.03, 1.052, 0.64, 1])
@@ -33,14 +34,12 @@ def first_stop(log: Path, supply_v: float = 12.0) -> str | None:
     if log.parent.name == "arm_b":
         goals_rad = goals_rad * _ARM_B_SCALES + _ARM_B_BIASES_RAD
     virtual = VirtualArm(HiddenArm.from_seed(0).changed(p_gain=16, acceleration=254))
-    bus, still = SteppedBus(virtual), np.zeros(len(JOINTS))
-    bus.set_acceleration(254)
+    servos = SerialDriver(SteppedBus(virtual)).inspect(to_park=False).servos
     rate_hz = 1 / float(np.median(np.diff(time_s)))
-    arm = ArmDescription(
-        virtual.calibration, bus.read_registers(), still, still + 1, Workspace(), supply_v, rate_hz
-    )
-    monitor = Monitor(arm, positions_rad[0])
+    rest_rad, signs = np.zeros(len(JOINTS)), np.ones(len(JOINTS))
+    arm = ArmDescription(servos, rest_rad, signs, Workspace(), supply_v, rate_hz)
+    detector = FaultDetector(arm, positions_rad[0])
     for now_s, goal_rad, position_rad in zip(time_s, goals_rad, positions_rad, strict=True):
-        for stop in monitor.blockages(goal_rad, JointSample(0, position_rad, still, still)):
+        for stop in detector.blockages(goal_rad, Reading(position_rad)):
             return f"at {now_s:.1f} s, {stop.cause.split('. ')[0]}"
     return None

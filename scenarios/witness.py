@@ -10,6 +10,7 @@ from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.arrays import Floats, Ints
 from sim2real_calib.safety.description import ArmDescription
+from sim2real_calib.safety.guard import GUARD
 
 _FOLDED_RAD = 0.75
 _NEAR_REST_RAD = 0.2
@@ -55,7 +56,7 @@ class WitnessedArm(VirtualArm):
         goals_rad = self.calibration.to_rad(np.array(self.goals_ticks))
         if np.abs(arm.envelope.clip(goals_rad) - goals_rad).max() > RAD_PER_TICK:
             return True
-        max_step_rad = arm.envelope.max_speed_rad_s / arm.rate_hz + RAD_PER_TICK
+        max_step_rad = GUARD.max_speed_rad_s / arm.rate_hz + RAD_PER_TICK
         steps_rad = np.abs(np.diff(goals_rad, axis=0)).T
         return any((steps[steps > 0][:-2] > max_step_rad).any() for steps in steps_rad)
 

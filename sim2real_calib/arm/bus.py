@@ -12,6 +12,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
+from sim2real_calib.arm.driver import DriverError
 from sim2real_calib.arm.so101 import JOINTS, SERVO_IDS
 from sim2real_calib.arm.sts3215 import FEEDBACK, MEMORY_SIZE, SETTINGS
 from sim2real_calib.arrays import Floats, Ints
@@ -24,19 +25,15 @@ LEROBOT_ACCELERATION = 254
 """What LeRobot writes to the Acceleration register on connecting, in 100 ticks/s²."""
 
 _MODEL_NUMBER = 777
-_RETRIES = 2
-_QUIET_S = 0.05  # LeRobot's timeout.
+_RETRIES = 2  # Tuned by judgement.
+_QUIET_S = 0.05  # Derived: LeRobot's timeout.
 _CORRUPT = re.compile("checksum|parsing|incorrect id|length", re.IGNORECASE)
 
 _BLOCK = struct.Struct("<3H2BxB5x")  # Position, speed, load; voltage, temperature; status.
 
 
-class BusError(CalibError):
-    """A transfer failed. ``silent_joints`` names the servos that then failed a direct read."""
-
-    def __init__(self, message: str, silent_joints: Sequence[str] = ()) -> None:
-        super().__init__(message)
-        self.silent_joints = tuple(silent_joints)
+class BusError(DriverError):
+    """A transfer on the serial bus failed."""
 
     @classmethod
     def from_silence(cls, action: str, joints: Sequence[str]) -> Self:
@@ -57,7 +54,7 @@ class Feedback:
         load: PWM duty from -1 to 1. Unlike the register, it is positive towards higher ticks.
         voltage_v: The supply. Single readings can be far off.
         temperature_c: Whole degrees.
-        status: Bits of ``registers.Alarm``.
+        status: Bits of ``sts3215.Alarm``.
     """
 
     position_ticks: Ints
@@ -83,11 +80,6 @@ class Feedback:
         )
 
 
-def _signed(name: str, words: Sequence[int]) -> Ints:
-    sign = 1 << (FEEDBACK[name].sign_bit or 0)
-    return np.array([sign - word if word & sign else word for word in words])
-
-
 def decode_settings(memories: Sequence[bytes]) -> dict[str, dict[str, int]]:
     """Turn each servo's whole memory into a snapshot, by joint and then by register name."""
     return {
@@ -97,7 +89,7 @@ def decode_settings(memories: Sequence[bytes]) -> dict[str, dict[str, int]]:
 
 
 class Bus(Protocol):
-    """What the bridge needs of an arm. Every call may raise ``BusError``; none touches EEPROM."""
+    """A serial bus, or its stand-in. Every call may raise ``BusError``; none touches EEPROM."""
 
     def read_feedback(self) -> Feedback:
         """Read all servos in one transfer, without retrying."""
@@ -116,17 +108,6 @@ class Bus(Protocol):
 
     def close(self) -> None:
         """Release the port, and leave the torque as it is."""
-
-
-def port_users(port: str) -> list[str]:
-    """Name the processes that have a port open, as far as Linux shows them to this user."""
-    device, users = os.path.realpath(port), []
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):  # It has ended, or is another user's.
-            if any(os.path.realpath(link) == device for link in (process / "fd").iterdir()):
-                name = (process / "comm").read_text(encoding="utf-8", errors="replace").strip()
-                users.append(f"{name} (process {process.name})")
-    return users
 
 
 class LeRobotBus:
@@ -251,3 +232,19 @@ class LeRobotBus:
             raise BusError(
                 f"{action} failed: {what} ({error}). Check the cables.", list(failed)
             ) from error
+
+
+def port_users(port: str) -> list[str]:
+    """Name the processes that have a port open, as far as Linux shows them to this user."""
+    device, users = os.path.realpath(port), []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # It has ended, or is another user's.
+            if any(os.path.realpath(link) == device for link in (process / "fd").iterdir()):
+                name = (process / "comm").read_text(encoding="utf-8", errors="replace").strip()
+                users.append(f"{name} (process {process.name})")
+    return users
+
+
+def _signed(name: str, words: Sequence[int]) -> Ints:
+    sign = 1 << (FEEDBACK[name].sign_bit or 0)
+    return np.array([sign - word if word & sign else word for word in words])

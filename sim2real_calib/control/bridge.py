@@ -1,78 +1,42 @@
 """The only code that writes to an arm: one reading and one guarded goal in each cycle."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
-from sim2real_calib.arm.bus import LEROBOT_ACCELERATION, Bus, BusError, Feedback
-from sim2real_calib.arm.lerobot_calibration import ArmCalibration
+from sim2real_calib.arm.driver import Driver, DriverError, Reading
 from sim2real_calib.arm.so101 import JOINTS
-from sim2real_calib.arm.sts3215 import RAD_PER_TICK
 from sim2real_calib.arrays import Floats
 from sim2real_calib.control.run import Phase, Run
 from sim2real_calib.errors import InputError
 from sim2real_calib.logs.rosbag import topics
 from sim2real_calib.logs.rosbag.topics import Diagnostic, JointSample, Topic, encode_diagnostics
 from sim2real_calib.safety.description import ArmDescription, Workspace
-from sim2real_calib.safety.monitor import name_alarms
-from sim2real_calib.safety.preflight import check_arm, median_supply_v, remarks
-
-# The servos' health and the loop's timing, a few times a second.
-
-_INTERVAL_NS = 250_000_000
-
-
-class Diagnostics:
-    """Sums up the cycles since the last report."""
-
-    def __init__(self) -> None:
-        self.bus_errors = 0
-        self._starts_ns: list[int] = []
-        self._longest_read_ns = 0
-        encode_diagnostics(0, [])  # The first call compiles code, so it must not fall in a cycle.
-
-    def update(self, start_ns: int, read_ns: int, feedback: Feedback) -> bytes | None:
-        """Count one cycle, and return a DiagnosticArray when one is due."""
-        self._starts_ns.append(start_ns)
-        self._longest_read_ns = max(self._longest_read_ns, read_ns)
-        if start_ns - self._starts_ns[0] < _INTERVAL_NS:
-            return None
-        periods_ms = np.diff(self._starts_ns) / 1e6
-        timing = {
-            "mean_period_ms": float(periods_ms.mean()),
-            "longest_period_ms": float(periods_ms.max()),
-            "longest_read_ms": self._longest_read_ns / 1e6,
-            "bus_errors": self.bus_errors,
-        }
-        self._starts_ns, self._longest_read_ns = [start_ns], 0
-        servos = [_servo(index, feedback) for index in range(len(JOINTS))]
-        return encode_diagnostics(start_ns, [*servos, Diagnostic("loop", timing)])
-
-
-def _servo(index: int, feedback: Feedback) -> Diagnostic:
-    status = int(feedback.status[index])
-    values = {
-        "voltage_v": feedback.voltage_v[index],
-        "temperature_c": feedback.temperature_c[index],
-        "load": feedback.load[index],
-        "alarms": status,
-    }
-    return Diagnostic(JOINTS[index], values, name_alarms(status) if status else "")
-
+from sim2real_calib.safety.preflight import RefusalError, pose_problems
 
 type Clock = Callable[[], int]
 """Returns nanoseconds."""
 type Publish = Callable[[Topic, bytes, int], None]
 """Takes a topic, a CDR message and its stamp."""
 
-_MAX_FAILURES = 10
-_FORGIVEN_PER_CYCLE = 0.1  # So a bus that loses one cycle in ten, or more, is given up.
-_CHECK_READINGS = 5
-_HALF_READ_NS = 1_000_000
-_STALLED_READ_NS = 25_000_000
+_NOT_REPORTED = np.empty(0)  # How a JointState leaves out a quantity.
+
+
+@dataclass(frozen=True)
+class CycleConfig:
+    """How the bridge judges and reports its transfers. Tuned by judgement."""
+
+    max_failures: int = 10
+    forgiven_per_cycle: float = 0.1  # So a bus that loses one cycle in ten, or more, is given up.
+    half_read_ns: int = 1_000_000  # A reading is stamped at most this long after the request,
+    stalled_read_ns: int = 25_000_000  # and one that takes longer than this is repeated.
+    diagnostics_interval_ns: int = 250_000_000
+
+
+CYCLE = CycleConfig()
 
 
 @dataclass(frozen=True)
@@ -105,7 +69,7 @@ def steady_clock() -> Clock:
 
 
 class Bridge:
-    """Joins a bus to a ``Run``, and publishes what was read and what was really sent.
+    """Joins a driver to a ``Run``, and publishes what was read and what was really sent.
 
     Creating it checks the arm and writes nothing. After ``run.start()``, the first command turns
     the torque on.
@@ -117,19 +81,23 @@ class Bridge:
 
     def __init__(
         self,
-        bus: Bus,
-        calibration: ArmCalibration,
+        driver: Driver,
         settings: BridgeSettings,
         clock: Clock,
         publish: Publish,
         rest_rad: Floats | None = None,
     ) -> None:
-        self._bus = bus
+        if hasattr(driver, "read_feedback"):  # OLD
+            from sim2real_calib.arm.serial_driver import SerialDriver  # OLD
+
+            driver, settings, clock = SerialDriver(driver, settings), clock, publish  # OLD
+            publish, rest_rad = rest_rad, None  # OLD
+        self._driver = driver
         self._clock = clock
         self._publish = publish
-        self.arm = _inspect(bus, calibration, settings, rest_rad)
+        self.arm = _describe(driver, settings, rest_rad)
         self.run = Run(self.arm, settings.command_timeout_s)
-        self._diagnostics = Diagnostics()
+        self._diagnostics = _Diagnostics()
         self._failures = 0.0
         self._driving = self._released = False
         self._status: tuple[Phase, bool, int] | None = None
@@ -137,14 +105,18 @@ class Bridge:
         publish(topics.DESCRIPTION, topics.encode_document(self.arm.to_document()), clock())
 
     @classmethod
-    def for_parking(cls, bus: Bus, before: ArmDescription, clock: Clock) -> Self:
+    def for_parking(cls, driver: Driver, before: ArmDescription, clock: Clock) -> Self:
         """Return a bridge whose cycles fold an arm, from any pose, as it was ``before`` a run."""
         settings = BridgeSettings(
             rate_hz=before.rate_hz,
             reversed_joints=np.array(JOINTS)[before.signs < 0].tolist(),
             workspace=before.workspace,
         )
-        bridge = cls(bus, before.calibration, settings, clock, lambda *_: None, before.rest_rad)
+        if hasattr(driver, "read_feedback"):  # OLD
+            from sim2real_calib.arm.serial_driver import SerialDriver  # OLD
+
+            driver = SerialDriver(driver)  # OLD
+        bridge = cls(driver, settings, clock, lambda *_: None, before.rest_rad)
         bridge.run.recover()
         return bridge
 
@@ -155,63 +127,17 @@ class Bridge:
         """Read, decide and write once. Return the reading, or None if a transfer failed."""
         try:
             state = self._exchange()
-            self._failures = max(0, self._failures - _FORGIVEN_PER_CYCLE)
-        except BusError as error:
+            self._failures = max(0, self._failures - CYCLE.forgiven_per_cycle)
+        except DriverError as error:
             state = None
             self._failures += 1 + len(error.silent_joints)  # Each was a failed transfer too.
-            self._diagnostics.bus_errors += 1
-            if self._failures >= _MAX_FAILURES and not self.run.phase.final:
+            self._diagnostics.count_error()
+            if self._failures >= CYCLE.max_failures and not self.run.phase.final:
                 self.run.lose_bus(f"The bus is lost: {str(error).rstrip('.')}.")
         if self.run.phase is Phase.PARKED and not self._released:
             self._release()
         self.publish_status()
         return state
-
-    def _exchange(self) -> JointSample:
-        asked_ns, read_ns, feedback = self._timed_read()
-        if read_ns > _STALLED_READ_NS:
-            # Nothing tells when that reading was taken, and a wrong stamp looks like a jump.
-            asked_ns, read_ns, feedback = self._timed_read()
-        # The servos answer at once, so a long transfer means that this process was kept waiting.
-        state = JointSample(
-            asked_ns + min(read_ns // 2, _HALF_READ_NS),
-            self.arm.calibration.to_rad(feedback.position_ticks),
-            feedback.speed_ticks_s.astype(float) * RAD_PER_TICK,
-            feedback.load,
-        )
-        try:
-            if (goal_rad := self.run.step(state, feedback)) is not None:
-                self._write(goal_rad)
-        finally:
-            self._publish(topics.STATES, state.encode(), state.stamp_ns)
-        if report := self._diagnostics.update(asked_ns, read_ns, feedback):
-            self._publish(topics.DIAGNOSTICS, report, self._clock())
-        return state
-
-    def _timed_read(self) -> tuple[int, int, Feedback]:
-        """Return when the servos were asked, how long the transfer took, and their answer."""
-        asked_ns = self._clock()
-        feedback = self._bus.read_feedback()
-        return asked_ns, self._clock() - asked_ns, feedback
-
-    def _write(self, goal_rad: Floats) -> None:
-        if not self._driving:
-            self._bus.set_acceleration(LEROBOT_ACCELERATION)
-        goal_ticks = self.arm.calibration.to_ticks(goal_rad)
-        sent = JointSample(self._clock(), self.arm.calibration.to_rad(goal_ticks))
-        self._bus.write_goals(goal_ticks)
-        self._publish(topics.SENT_COMMANDS, sent.encode(), sent.stamp_ns)
-        if not self._driving and not all(r["Torque_Enable"] for r in self.arm.registers.values()):
-            # A goal is only reported to turn the torque on. After one, no stale goal is chased.
-            self._bus.set_torque(True)
-        self._driving = True
-
-    def _release(self) -> None:
-        self._released = True
-        try:
-            self._bus.set_torque(False)
-        except BusError as error:
-            self.run.lose_bus(f"The arm is at rest, but {error}")
 
     def publish_status(self) -> None:
         """Publish the run's phase, pause and causes if they have changed. Each cycle does so."""
@@ -229,42 +155,105 @@ class Bridge:
         }
         self._publish(topics.RUN_STATUS, topics.encode_document(document), now_ns)
 
+    def _exchange(self) -> JointSample:
+        asked_ns, read_ns, reading = self._timed_read()
+        if read_ns > CYCLE.stalled_read_ns:
+            # Nothing tells when that reading was taken, and a wrong stamp looks like a jump.
+            asked_ns, read_ns, reading = self._timed_read()
+        # The servos answer at once, so a long transfer means that this process was kept waiting.
+        state = JointSample(
+            asked_ns + min(read_ns // 2, CYCLE.half_read_ns),
+            reading.position_rad,
+            _NOT_REPORTED if reading.speed_rad_s is None else reading.speed_rad_s,
+            _NOT_REPORTED if reading.duty is None else reading.duty,
+        )
+        try:
+            if (goal_rad := self.run.step(state.stamp_ns, reading)) is not None:
+                self._write(goal_rad)
+        finally:
+            self._publish(topics.STATES, state.encode(), state.stamp_ns)
+        if report := self._diagnostics.update(asked_ns, read_ns, reading):
+            self._publish(topics.DIAGNOSTICS, report, self._clock())
+        return state
 
-def _inspect(
-    bus: Bus, calibration: ArmCalibration, settings: BridgeSettings, rest_rad: Floats | None
-) -> ArmDescription:
-    registers = bus.read_registers()
-    readings = _read_several(bus)
-    check_arm(calibration, registers, readings, settings.signs, to_park=rest_rad is not None)
+    def _timed_read(self) -> tuple[int, int, Reading]:
+        """Return when the servos were asked, how long the transfer took, and their answer."""
+        asked_ns = self._clock()
+        reading = self._driver.read()
+        return asked_ns, self._clock() - asked_ns, reading
+
+    def _write(self, goal_rad: Floats) -> None:
+        send = self._driver.write_goals if self._driving else self._driver.take_hold
+        sent = JointSample(self._clock(), send(goal_rad))
+        self._driving = True
+        self._publish(topics.SENT_COMMANDS, sent.encode(), sent.stamp_ns)
+
+    def _release(self) -> None:
+        self._released = True
+        try:
+            self._driver.release()
+        except DriverError as error:
+            self.run.lose_bus(f"The arm is at rest, but {error}")
+
+
+def _describe(driver: Driver, settings: BridgeSettings, rest_rad: Floats | None) -> ArmDescription:
+    """Refuse an unfit arm. Unless its rest pose is given, to park it there, it must be folded."""
+    found = driver.inspect(to_park=rest_rad is not None)
+    problems = found.problems
     if rest_rad is None:
-        reach_rad = calibration.half_range_rad
-        rest_rad = calibration.to_rad(readings[-1].position_ticks).clip(-reach_rad, reach_rad)
+        problems = problems or tuple(pose_problems(found.position_rad, settings.signs))
+        reach_rad = found.servos.half_range_rad
+        rest_rad = found.position_rad.clip(-reach_rad, reach_rad)
+    if problems:
+        raise RefusalError("\n  ".join(["the arm was not moved:", *problems]))
     return ArmDescription(
-        calibration=calibration,
-        registers={joint: _while_driven(registers[joint]) for joint in JOINTS},
+        servos=found.servos,
         rest_rad=rest_rad,
         signs=settings.signs,
         workspace=settings.workspace,
-        supply_v=median_supply_v(readings),
+        supply_v=found.supply_v,
         rate_hz=settings.rate_hz,
-        notes=remarks(registers),
+        notes=found.notes,
     )
 
 
-def _while_driven(registers: dict[str, int]) -> dict[str, int]:
-    """Return a servo's settings as they are once the bridge has set the acceleration."""
-    cap = registers["Maximum_Acceleration"] or LEROBOT_ACCELERATION
-    return registers | {"Acceleration": min(cap, LEROBOT_ACCELERATION)}
+class _Diagnostics:
+    """Reports the servos' health and the loop's timing, a few times a second."""
+
+    def __init__(self) -> None:
+        self._bus_errors = self._longest_read_ns = 0
+        self._starts_ns: list[int] = []
+        encode_diagnostics(0, [])  # The first call compiles code, so it must not fall in a cycle.
+
+    def count_error(self) -> None:
+        self._bus_errors += 1
+
+    def update(self, start_ns: int, read_ns: int, reading: Reading) -> bytes | None:
+        """Count one cycle, and return a DiagnosticArray when one is due."""
+        self._starts_ns.append(start_ns)
+        self._longest_read_ns = max(self._longest_read_ns, read_ns)
+        if start_ns - self._starts_ns[0] < CYCLE.diagnostics_interval_ns:
+            return None
+        periods_ms = np.diff(self._starts_ns) / 1e6
+        timing = {
+            "mean_period_ms": float(periods_ms.mean()),
+            "longest_period_ms": float(periods_ms.max()),
+            "longest_read_ms": self._longest_read_ns / 1e6,
+            "bus_errors": self._bus_errors,
+        }
+        self._starts_ns, self._longest_read_ns = [start_ns], 0
+        return encode_diagnostics(start_ns, [*_servo_rows(reading), Diagnostic("loop", timing)])
 
 
-def _read_several(bus: Bus) -> list[Feedback]:
-    readings: list[Feedback] = []
-    failures = 0
-    while len(readings) < _CHECK_READINGS:
-        try:
-            readings.append(bus.read_feedback())
-        except BusError:
-            failures += 1
-            if failures == _MAX_FAILURES:
-                raise
-    return readings
+def _servo_rows(reading: Reading) -> Iterator[Diagnostic]:
+    if not (health := reading.health):
+        return
+    for index, joint in enumerate(JOINTS):
+        alarm = health.alarms.get(index)
+        values = {
+            "voltage_v": health.voltage_v[index],
+            "temperature_c": health.temperature_c[index],
+            "load": np.nan if reading.duty is None else reading.duty[index],
+            "alarms": alarm.code if alarm else 0,
+        }
+        yield Diagnostic(joint, values, alarm.name if alarm else "")

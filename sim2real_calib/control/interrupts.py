@@ -1,4 +1,4 @@
-"""Ctrl+C and its kin, turned from a sudden death into a request."""
+"""Turns the signals that end a process, such as Ctrl+C, into requests that it can act on."""
 
 import signal
 import time
@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from sim2real_calib.errors import CalibError
 
 _ECHO_S = 0.5
-"""One key press can arrive twice: from the terminal, and passed on by a launcher."""
+"""One key press can arrive twice: from the terminal, and passed on by a launcher.
+Tuned by judgement."""
 
 _SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 """Windows has no SIGHUP, and only Windows has SIGBREAK, which Ctrl+Break sends."""

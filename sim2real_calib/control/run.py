@@ -11,31 +11,38 @@ It lives in the bridge, so the arm parks even if its commander is gone. It does 
 
 import shlex
 from collections import deque
+from dataclasses import dataclass
 from enum import StrEnum, auto
 
 import numpy as np
 
-from sim2real_calib.arm.bus import Feedback
+from sim2real_calib.arm.driver import Reading
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
 from sim2real_calib.logs.rosbag.topics import NS_PER_S, JointSample
 from sim2real_calib.safety.description import ArmDescription
 from sim2real_calib.safety.guard import BadCommandError, CommandQueue, Envelope, Guard, stalled_ns
-from sim2real_calib.safety.monitor import Monitor, Stop
+from sim2real_calib.safety.monitor import FaultDetector, Stop
 from sim2real_calib.safety.roll_stop import RollStop
 from sim2real_calib.safety.route import GENTLE_RAD_S, Route, glide
 from sim2real_calib.safety.statics import PITCHING, Relief, Statics
 
-MAX_PAUSE_S = 5.0
-"""A commander that has not come back after this long is taken to be dead."""
 
-_CAUGHT_UP_RAD = 0.1
-_AT_REST_RAD = 0.15
-_HELD_RAD = 0.6  # No servo that still holds its goal is further from it.
-_BRAKING_S = 0.3
-_RELIEF_S = 0.6  # Time to see whether a relieved joint sinks.
-_SETTLE_S = 0.4
-_MAX_STRIDE = 4  # Periods of the way back that one late cycle may cover.
+@dataclass(frozen=True)
+class RunConfig:
+    """How a run pauses, brakes and parks. Tuned by judgement."""
+
+    max_pause_s: float = 5.0  # A commander that has not come back by then is taken to be dead.
+    caught_up_rad: float = 0.1  # After a pause, the goals move slowly until they are this close.
+    at_rest_rad: float = 0.15
+    held_rad: float = 0.6  # No servo that still holds its goal is further from it.
+    braking_s: float = 0.3
+    relief_s: float = 0.6  # Time to see whether a relieved joint sinks.
+    settle_s: float = 0.4  # At rest, before the torque goes off.
+    max_stride: int = 4  # Periods of the way back that one late cycle may cover.
+
+
+RUN = RunConfig()
 
 
 class Phase(StrEnum):
@@ -83,7 +90,7 @@ class Run:
     Attributes:
         phase: Where the run stands.
         causes: Why it ended early, the first reason first. Empty for a run that went well.
-        monitor: What watches the arm.
+        detector: What watches the arm for faults.
         paused_ns: When the goals were frozen for want of commands, unless the run has resumed.
     """
 
@@ -94,7 +101,7 @@ class Run:
         self._arm = arm
         self._command_timeout_s = command_timeout_s
         self._route = Route(arm)
-        self._commands = CommandQueue(arm.rest_rad, arm.calibration.half_range_rad)
+        self._commands = CommandQueue(arm.rest_rad, arm.servos.half_range_rad)
         self._silent_cycles = self._braking_cycles = 0
         self._pause_cause = ""
         self._may_park = True
@@ -102,11 +109,7 @@ class Run:
         self._relief = Relief(Statics(arm))
         self._way_back: deque[Floats] = deque()
         self._read_ns = 0
-        held_ticks = np.array([arm.registers[joint]["Goal_Position"] for joint in JOINTS])
-        powered = np.array([arm.registers[joint]["Torque_Enable"] == 1 for joint in JOINTS])
-        self._held_rad = arm.calibration.to_rad(held_ticks)
-        self._holding = powered & (held_ticks != 0)  # The goal reads 0 until one is written.
-        self._take_hold(arm.rest_rad)
+        self._start_from(arm.rest_rad)
 
     @property
     def ending(self) -> str:
@@ -130,12 +133,12 @@ class Run:
         return self.ending
 
     def start(self) -> None:
-        """Take the user's word that the arm may move. Until then, commands are ignored."""
+        """Take the start command. Until it comes, joint commands are ignored."""
         if self.phase is Phase.WAITING:
             self.phase = Phase.READY
 
     def recover(self) -> None:
-        """Take the user's word that an arm which an earlier run left holding may fold."""
+        """Start, only to fold an arm that an earlier run left holding."""
         self._recovering = True
         self.start()
 
@@ -182,20 +185,20 @@ class Run:
         self.causes.append(cause)
         self.phase = Phase.CANCELLED if self.phase.idle else Phase.HOLDING
 
-    def step(self, state: JointSample, feedback: Feedback) -> Floats | None:
+    def step(self, stamp_ns: int, reading: Reading) -> Floats | None:
         """Return the goal to send after this reading, if any."""
-        self._position_rad = state.position_rad
-        elapsed_ns, self._read_ns = state.stamp_ns - self._read_ns, state.stamp_ns
+        self._position_rad = reading.position_rad
+        elapsed_ns, self._read_ns = stamp_ns - self._read_ns, stamp_ns
         if self.phase is Phase.MOVING and (delay_ns := stalled_ns(elapsed_ns)):
             self._commands.postpone(delay_ns)  # Or all that fell due meanwhile would be skipped.
         if self.phase is Phase.READY and (self._commands or self._recovering):
             self._begin_moving()
         if self.phase.idle or self.phase.final:
             return None
-        for stop in self.monitor.check(self._guard.goal_rad, state, feedback):
+        for stop in self.detector.check(self._guard.goal_rad, stamp_ns, reading):
             self.stop(stop)
         if self.phase is Phase.MOVING:
-            self._follow_commands(state.stamp_ns)
+            self._follow_commands(stamp_ns)
         elif self.phase is Phase.BRAKING:
             self._await_standstill()
         elif self.phase is Phase.PARKING:
@@ -206,26 +209,26 @@ class Run:
         if not self._recovering and (moved := self._away_from_rest(self._position_rad)):
             self.stop(Stop(f"{moved} was moved after the arm was checked. Start again."))
             return
-        far = self._holding & (np.abs(self._held_rad - self._position_rad) > _HELD_RAD)
+        far = np.abs(self._arm.servos.held_goal_rad - self._position_rad) > RUN.held_rad
         if self._recovering and far.any():
             cure = "Use `sim2real-calib release`, then switch the power off and on."
             self.stop(Stop(f"{JOINTS[far.argmax()]} reads far from the goal it holds. {cure}"))
             return
-        self._take_hold(self._position_rad)
+        self._start_from(self._position_rad)
         self.phase = Phase.MOVING
         if self._recovering:
             self._brake()
 
-    def _take_hold(self, position_rad: Floats) -> None:
+    def _start_from(self, position_rad: Floats) -> None:
         # A servo that already holds keeps its goal, or the joint would dip.
-        near_rad = _HELD_RAD if self._recovering else _AT_REST_RAD
-        holding = self._holding & (np.abs(self._held_rad - position_rad) < near_rad)
-        reach_rad = self._arm.calibration.half_range_rad
-        goal_rad = np.where(holding, self._held_rad, position_rad).clip(-reach_rad, reach_rad)
-        envelope = Envelope.around(self._arm.calibration, self._arm.rest_rad, goal_rad)
+        near_rad = RUN.held_rad if self._recovering else RUN.at_rest_rad
+        held_rad, reach_rad = self._arm.servos.held_goal_rad, self._arm.servos.half_range_rad
+        holding = np.abs(held_rad - position_rad) < near_rad
+        goal_rad = np.where(holding, held_rad, position_rad).clip(-reach_rad, reach_rad)
+        envelope = Envelope.around(reach_rad, self._arm.rest_rad, goal_rad)
         self._guard = Guard(envelope, goal_rad, 1 / self._arm.rate_hz)
         self._roll_stop = RollStop(self._arm, position_rad)
-        self.monitor = Monitor(self._arm, position_rad)
+        self.detector = FaultDetector(self._arm, position_rad)
         self._position_rad = position_rad
 
     def _follow_commands(self, now_ns: int) -> None:
@@ -247,30 +250,31 @@ class Run:
             self._commands.clear()
             self._guard.hold(self._guard.goal_rad)
             self._catching_up = True  # A commander that keeps to the clock will have moved on.
-        limit_s = self._command_timeout_s + MAX_PAUSE_S
+        limit_s = self._command_timeout_s + RUN.max_pause_s
         if self._silent_cycles >= limit_s * self._arm.rate_hz:
             cause = f"The commander {self._pause_cause}: nothing to follow for {limit_s:.0f} s."
             self.stop(Stop(cause, park=True))
 
     def _advance(self, target_rad: Floats) -> Floats:
         target_rad = self._roll_stop.limit(target_rad, self._position_rad)
-        self._catching_up &= bool(np.abs(target_rad - self._guard.goal_rad).max() > _CAUGHT_UP_RAD)
-        proven = [joint.answered and not self._catching_up for joint in self.monitor.joints]
-        return self._guard.advance(target_rad, proven)
+        if np.abs(target_rad - self._guard.goal_rad).max() <= RUN.caught_up_rad:
+            self._catching_up = False
+        full_speed = [joint.follows and not self._catching_up for joint in self.detector.joints]
+        return self._guard.advance(target_rad, full_speed)
 
     def _brake(self) -> None:
         self.phase = Phase.BRAKING
         self._catching_up = False
-        self._braking_cycles = round(_BRAKING_S * self._arm.rate_hz)
+        self._braking_cycles = round(RUN.braking_s * self._arm.rate_hz)
         self._guard.hold(self._guard.goal_rad)
 
     def _end_pushing(self, joints: tuple[int, ...]) -> None:
-        if np.abs(self._position_rad - self._arm.rest_rad)[PITCHING].max() < _AT_REST_RAD:
-            # No goal can stop a servo that has counted a turn by hand, and at rest none is needed.
+        if np.abs(self._position_rad - self._arm.rest_rad)[PITCHING].max() < RUN.at_rest_rad:
+            # A servo that was turned past its seam ignores every goal. At rest it can go limp.
             self.causes.append("If it ran off by itself, switch the power off and on.")
             self.phase = Phase.PARKED
         elif fresh := set(joints) - self._relief.joints:
-            self._braking_cycles = round(_RELIEF_S * self._arm.rate_hz)
+            self._braking_cycles = round(RUN.relief_s * self._arm.rate_hz)
             self._guard.hold(self._relief.relieve(fresh, self._guard.goal_rad, self._position_rad))
 
     def _await_standstill(self) -> None:
@@ -282,7 +286,7 @@ class Run:
             self.phase = Phase.HOLDING
         elif waypoints_rad := self._route.way_back(self._guard.goal_rad, self._recovering):
             path_rad = glide(waypoints_rad, GENTLE_RAD_S, 1 / self._arm.rate_hz)
-            settling = round(_SETTLE_S * self._arm.rate_hz)
+            settling = round(RUN.settle_s * self._arm.rate_hz)
             self._way_back = deque(np.pad(path_rad, ((0, settling), (0, 0)), mode="edge"))
             self.phase = Phase.PARKING
         else:
@@ -290,8 +294,8 @@ class Run:
 
     def _follow_way_back(self, elapsed_s: float) -> None:
         if self._way_back:
-            # Keeping to the clock, a slow bus still parks before a launcher loses patience.
-            stride = min(round(elapsed_s * self._arm.rate_hz), _MAX_STRIDE, len(self._way_back))
+            # Keep to the clock, so that a slow bus still parks before a launcher kills the node.
+            stride = min(round(elapsed_s * self._arm.rate_hz), RUN.max_stride, len(self._way_back))
             for _ in range(stride - 1):
                 self._way_back.popleft()
             self._advance(self._way_back.popleft())
@@ -303,4 +307,4 @@ class Run:
     def _away_from_rest(self, angles_rad: Floats) -> str | None:
         """Name the joint that is furthest from the rest pose, unless all are close to it."""
         distances_rad = np.abs(angles_rad - self._arm.rest_rad)
-        return JOINTS[distances_rad.argmax()] if distances_rad.max() > _AT_REST_RAD else None
+        return JOINTS[distances_rad.argmax()] if distances_rad.max() > RUN.at_rest_rad else None

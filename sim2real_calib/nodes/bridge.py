@@ -5,10 +5,11 @@ from pathlib import Path
 
 from sim2real_calib.arm.bus import LeRobotBus
 from sim2real_calib.arm.lerobot_calibration import ArmCalibration, find_calibration
+from sim2real_calib.arm.serial_driver import SerialDriver
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.arm.virtual.port import virtual_port
 from sim2real_calib.control.bridge import Bridge, BridgeSettings, steady_clock
-from sim2real_calib.control.run import MAX_PAUSE_S, Phase
+from sim2real_calib.control.run import RUN, Phase
 from sim2real_calib.errors import CalibError, InputError
 from sim2real_calib.logs.rosbag import topics
 from sim2real_calib.logs.rosbag.topics import JointSample, Topic
@@ -33,8 +34,8 @@ class BridgeNode(RunNode):
         self._fitted = Calibration.load(folder) if folder else None
         self._port, calibration_path = self._find_arm()
         calibration = ArmCalibration.load(calibration_path)
-        bus = resources.enter_context(closing(LeRobotBus(self._port)))
-        self._bridge = Bridge(bus, calibration, settings, steady_clock(), self.publish)
+        driver = SerialDriver(resources.enter_context(closing(LeRobotBus(self._port))), calibration)
+        self._bridge = Bridge(driver, settings, steady_clock(), self.publish)
         self._run = self._bridge.run
         self._parking = self._paused = False
         self.activity.end()
@@ -67,7 +68,7 @@ class BridgeNode(RunNode):
             command_timeout_s=self.setting(
                 "command_timeout_s",
                 usual.command_timeout_s,
-                f"Pause after this long without a command, and park {MAX_PAUSE_S:g} s later.",
+                f"Pause after this long without a command, and park {RUN.max_pause_s:g} s later.",
             ),
             reversed_joints=backwards.replace(",", " ").split(),
             workspace=self._workspace(),
@@ -118,7 +119,7 @@ class BridgeNode(RunNode):
             model_rad = self._fitted.signs * state.position_rad + self._fitted.offsets_rad
             self.publish(_MODEL_STATES, JointSample(state.stamp_ns, model_rad).encode())
         if self._run.paused and not self._paused:
-            self.log.info(f"The arm waits for commands, for up to {MAX_PAUSE_S:g} s.")
+            self.log.info(f"The arm waits for commands, for up to {RUN.max_pause_s:g} s.")
         self._paused = self._run.paused
         if self._run.phase is Phase.PARKING and not self._parking:
             self._parking = True

@@ -1,6 +1,5 @@
 """What the bridge knows of its arm, for the planner and for the bag."""
 
-import json
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
@@ -8,19 +7,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from sim2real_calib.arm.lerobot_calibration import ArmCalibration
+from sim2real_calib.arm.driver import Servos
+from sim2real_calib.arm.serial_driver import describe_servos
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
 from sim2real_calib.logs.rosbag.topics import FORMAT
 from sim2real_calib.safety.guard import Envelope
 
-# What the user says of the arm's surroundings and of what it carries.
-
 
 @dataclass(frozen=True)
 class Workspace:
-    """Lengths are in the base's frame: x forwards, y to the arm's left, z up from its underside.
+    """What the user says of the arm's surroundings and of what it carries.
+
+    Lengths are in the base's frame: x forwards, y to the arm's left, z up from its underside.
 
     Attributes:
         table_height_m: The table's surface.
@@ -64,20 +64,12 @@ class Workspace:
         )
 
 
-def _surrounds_base(box_m: tuple[float, ...]) -> bool:
-    if len(box_m) != 5 or not all(map(math.isfinite, box_m)):
-        return False
-    back, front, right, left, top = box_m
-    return back < 0 < front and right < 0 < left and top > 0
-
-
 @dataclass(frozen=True)
 class ArmDescription:
     """An arm as it was found.
 
     Attributes:
-        calibration: LeRobot's calibration, which defines the arm's frame.
-        registers: The servos' settings during the run, by joint.
+        servos: How its joints behave, as its driver says.
         rest_rad: The folded pose that the arm starts from and returns to.
         signs: -1 for a joint that the user declared reversed, else 1. They serve safety only.
         workspace: What the user said of its surroundings.
@@ -86,8 +78,7 @@ class ArmDescription:
         notes: Findings that do not forbid a run.
     """
 
-    calibration: ArmCalibration
-    registers: Mapping[str, Mapping[str, int]]
+    servos: Servos
     rest_rad: Floats
     signs: Floats
     workspace: Workspace
@@ -97,14 +88,21 @@ class ArmDescription:
 
     @property
     def envelope(self) -> Envelope:
-        return Envelope.around(self.calibration, self.rest_rad)
+        return Envelope.around(self.servos.half_range_rad, self.rest_rad)
+
+    @property  # OLD
+    def calibration(self) -> Any:  # noqa: ANN401  # OLD
+        return self.servos  # OLD
+
+    @property  # OLD
+    def registers(self) -> Any:  # noqa: ANN401  # OLD
+        return self.servos.settings["registers"]  # OLD
 
     def to_document(self) -> dict[str, object]:
         return {
             "format": FORMAT,
             "joints": JOINTS,
-            "lerobot_calibration": json.loads(self.calibration.to_json()),
-            "registers": self.registers,
+            **self.servos.settings,
             "rest_rad": self.rest_rad.tolist(),
             "signs": self.signs.tolist(),
             **asdict(self.workspace),
@@ -115,12 +113,11 @@ class ArmDescription:
 
     @classmethod
     def from_document(cls, document: Mapping[str, Any]) -> Self:
-        calibration = json.dumps(document["lerobot_calibration"])
+        """Read the description of an arm on the serial bus."""
         workspace = {field.name: document[field.name] for field in fields(Workspace)}
         workspace["keep_in_m"] = tuple(workspace["keep_in_m"])
         return cls(
-            calibration=ArmCalibration.from_json(calibration, "the arm's description"),
-            registers=document["registers"],
+            servos=describe_servos(document),
             rest_rad=np.array(document["rest_rad"]),
             signs=np.array(document["signs"]),
             workspace=Workspace(**workspace),
@@ -128,3 +125,10 @@ class ArmDescription:
             rate_hz=document["rate_hz"],
             notes=tuple(document["notes"]),
         )
+
+
+def _surrounds_base(box_m: tuple[float, ...]) -> bool:
+    if len(box_m) != 5 or not all(map(math.isfinite, box_m)):
+        return False
+    back, front, right, left, top = box_m
+    return back < 0 < front and right < 0 < left and top > 0

@@ -1,4 +1,4 @@
-"""The last stop before the wire."""
+"""Turns the commands of any publisher into goals that keep to safe angles and speeds."""
 
 import math
 from collections import deque
@@ -8,47 +8,48 @@ from typing import Self
 
 import numpy as np
 
-from sim2real_calib.arm.lerobot_calibration import ArmCalibration
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
 from sim2real_calib.logs.rosbag.topics import NS_PER_S, JointSample
 
-# The goals that may ever reach the servos.
 
-STOP_MARGIN_RAD = 0.1
-"""Kept from each end of LeRobot's range, where the hard stops and the encoder's seam can lie."""
+@dataclass(frozen=True)
+class GuardConfig:
+    """The limits on commands and goals. Tuned by judgement, unless marked."""
 
-MAX_JUMP_RAD = 1.0
-"""A target further than this from the one before is a mistake, not a step."""
+    stop_margin_rad: float = 0.1  # From each end of the range, where stops and the seam can lie.
+    max_speed_rad_s: float = 4.0
+    slow_speed_rad_s: float = 1.0  # For a joint that is catching up, or not yet seen to follow.
+    # Derived: above the firmware's own 39, so that a recorded step shows the servo's profile.
+    max_acceleration_rad_s2: float = 60.0
+    max_jump_rad: float = 1.0  # A command further from the one before is a mistake, not a step.
+    stale_s: float = 0.5  # An older command is dropped,
+    max_lead_s: float = 1.0  # and one that is stamped further ahead is refused.
+    stall_ns: int = 100_000_000  # A longer gap between two readings is a stall.
+    longest_period_ns: int = 20_000_000  # Derived from the lowest rate, 50 Hz.
+
+
+GUARD = GuardConfig()
+MAX_JUMP_RAD = GUARD.max_jump_rad  # OLD
 
 
 @dataclass(frozen=True)
 class Envelope:
-    """Limits on the goals, in the arm's frame.
-
-    The acceleration limit lies above the firmware's own 39 rad/s², so that a recorded step shows
-    the servo's profile rather than ours.
-    """
+    """The angles between which goals must stay, in the arm's frame."""
 
     low_rad: Floats
     high_rad: Floats
-    max_speed_rad_s: float = 4.0
-    max_acceleration_rad_s2: float = 60.0
 
     @classmethod
-    def around(cls, calibration: ArmCalibration, *poses_rad: Floats) -> Self:
+    def around(cls, half_range_rad: Floats, *poses_rad: Floats) -> Self:
         """Keep clear of the stops, except as far as the arm leans on them in these poses."""
-        reach_rad = calibration.half_range_rad - STOP_MARGIN_RAD
+        reach_rad = half_range_rad - GUARD.stop_margin_rad
         return cls(
             np.min([-reach_rad, *poses_rad], axis=0), np.max([reach_rad, *poses_rad], axis=0)
         )
 
     def clip(self, angles_rad: Floats) -> Floats:
         return angles_rad.clip(self.low_rad, self.high_rad)
-
-
-UNPROVEN_RAD_S = 1.0
-"""The top speed of a joint that has not yet been seen to follow its goal."""
 
 
 class Guard:
@@ -62,17 +63,17 @@ class Guard:
         self._envelope = envelope
         self._limits_rad = np.column_stack([envelope.low_rad, envelope.high_rad]).tolist()
         self._period_s = period_s
-        self._max_change_rad = envelope.max_acceleration_rad_s2 * period_s**2
+        self._max_change_rad = GUARD.max_acceleration_rad_s2 * period_s**2
         self._before_rad = self.goal_rad = start_rad
 
-    def advance(self, target_rad: Floats, proven: Sequence[bool]) -> Floats:
+    def advance(self, target_rad: Floats, full_speed: Sequence[bool]) -> Floats:
         """Return the next goal. A joint whose target is not finite brakes."""
         joints = zip(
             self._before_rad.tolist(),
             self.goal_rad.tolist(),
             target_rad.tolist(),
             self._limits_rad,
-            proven,
+            full_speed,
             strict=True,
         )
         self._before_rad, self.goal_rad = self.goal_rad, np.array([self._next(*j) for j in joints])
@@ -83,28 +84,16 @@ class Guard:
         self._before_rad = self.goal_rad = self._envelope.clip(goal_rad)
 
     def _next(
-        self, before: float, goal: float, target: float, limits: list[float], proven: bool
+        self, before: float, goal: float, target: float, limits: list[float], full_speed: bool
     ) -> float:
         (low, high), change = limits, self._max_change_rad
         error = _clip(target, low, high) - goal if math.isfinite(target) else 0.0
         # The longest step which, with ever shorter ones after it, covers just this distance.
         steps = (1 + math.sqrt(1 + 8 * abs(error) / change)) // 2
         step = math.copysign(abs(error) / steps + change * (steps - 1) / 2, error)
-        longest = self._period_s * (self._envelope.max_speed_rad_s if proven else UNPROVEN_RAD_S)
+        longest = self._period_s * (GUARD.max_speed_rad_s if full_speed else GUARD.slow_speed_rad_s)
         step = _clip(_clip(step, -longest, longest), goal - before - change, goal - before + change)
         return _clip(goal + step, low, high)
-
-
-def _clip(value: float, low: float, high: float) -> float:
-    return low if value < low else high if value > high else value
-
-
-# Commands on their way from a publisher to the guard.
-
-_STALE_S = 0.5
-_MAX_LEAD_S = 1.0
-_STALL_NS = 100_000_000
-_LONGEST_PERIOD_NS = 20_000_000
 
 
 def stalled_ns(elapsed_ns: int) -> int:
@@ -112,7 +101,7 @@ def stalled_ns(elapsed_ns: int) -> int:
 
     The bridge and the player both postpone their commands by this, so they stay in step.
     """
-    return elapsed_ns - _LONGEST_PERIOD_NS if elapsed_ns > _STALL_NS else 0
+    return elapsed_ns - GUARD.longest_period_ns if elapsed_ns > GUARD.stall_ns else 0
 
 
 class BadCommandError(ValueError):
@@ -134,7 +123,7 @@ class CommandQueue:
         self._queue: deque[tuple[int, Floats]] = deque()
         self._last_ns = 0
         self._last_rad: list[float] = start_rad.tolist()
-        self._reach_rad: list[float] = (half_range_rad + STOP_MARGIN_RAD).tolist()
+        self._reach_rad: list[float] = (half_range_rad + GUARD.stop_margin_rad).tolist()
 
     def __bool__(self) -> bool:
         return bool(self._queue)
@@ -143,9 +132,9 @@ class CommandQueue:
         """Queue a command. A late or overtaken one is dropped, as a busy host causes those."""
         target_rad = _in_order(command)
         stamp_ns = command.stamp_ns or now_ns
-        if (lead_s := (stamp_ns - now_ns) / NS_PER_S) > _MAX_LEAD_S:
+        if (lead_s := (stamp_ns - now_ns) / NS_PER_S) > GUARD.max_lead_s:
             raise BadCommandError(f"its stamp is {lead_s:.1f} s ahead of the bridge's clock")
-        if lead_s < -_STALE_S:
+        if lead_s < -GUARD.stale_s:
             self.dropped = f"stale by {-lead_s:.1f} s"
         elif stamp_ns <= self._last_ns:
             self.dropped = "stamped out of order"
@@ -184,7 +173,7 @@ class CommandQueue:
                 raise BadCommandError(f"the position of {joint} is not finite")
             if abs(angle) > reach:
                 raise BadCommandError(f"{angle:.3g} rad is beyond the limits of {joint}")
-            if abs(angle - last) > MAX_JUMP_RAD:
+            if abs(angle - last) > GUARD.max_jump_rad:
                 raise BadCommandError(f"{joint} would jump by {abs(angle - last):.1f} rad")
         self._last_rad = target_rad
 
@@ -195,3 +184,7 @@ def _in_order(command: JointSample) -> Floats:
     if command.joints == JOINTS:
         return command.position_rad
     return command.position_rad[[command.joints.index(joint) for joint in JOINTS]]
+
+
+def _clip(value: float, low: float, high: float) -> float:
+    return low if value < low else high if value > high else value

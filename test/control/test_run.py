@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from sim2real_calib.arm.serial_driver import SerialDriver
 from sim2real_calib.arm.so101 import JOINTS, TOOL_TIP_SITE
 from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import HiddenArm
@@ -48,7 +49,7 @@ def assert_holding(run):
     assert run.bus.arm.model_rad == pytest.approx(before_rad, abs=0.01)
 
 
-def test_commands_are_ignored_until_the_user_gives_the_word(run):
+def test_commands_are_ignored_until_the_start_command(run):
     for _ in range(20):
         run.bridge.command(JointSample(0, np.zeros(6)))
         run.bridge.cycle()
@@ -89,7 +90,7 @@ def test_an_emergency_stop_holds_and_latches(run):
 
 
 def recover(run):
-    bridge = Bridge.for_parking(run.bus, run.bridge.arm, run.now_ns)
+    bridge = Bridge.for_parking(SerialDriver(run.bus), run.bridge.arm, run.now_ns)
     for _ in cycles(bridge, None, run.now_ns, run.bus.sleep):
         pass
     run.bridge = bridge

@@ -42,14 +42,9 @@ def test_there_is_a_way_back_from_all_over_the_plan(arm):
 
 
 def test_a_narrow_range_shrinks_the_plan(arm):
-    *others, gripper = arm.calibration.joints
-    narrow = replace(gripper, range_min=1800, range_max=2300)
-    calibration = replace(arm.calibration, joints=(*others, narrow))
+    servos = replace(arm.servos, half_range_rad=np.append(arm.servos.half_range_rad[:5], 0.3835))
     rest_rad = np.append(arm.rest_rad[:5], -0.3)
-    assert (
-        fit_plan(DESIGNS["full"], replace(arm, calibration=calibration, rest_rad=rest_rad)).scale
-        < 1
-    )
+    assert fit_plan(DESIGNS["full"], replace(arm, servos=servos, rest_rad=rest_rad)).scale < 1
 
 
 def test_the_briefing_states_the_limits_in_force(arm):
@@ -76,12 +71,11 @@ def test_a_lopsided_box_is_trusted_only_once_pan_is_known(arm):
 
 
 def test_a_short_sweep_of_pan_leaves_its_zero_in_more_doubt(arm):
-    pan, *others = arm.calibration.joints
-    short = replace(pan, range_min=1250, range_max=2850)  # 140°, as one owner has it.
+    short_rad = np.append(np.radians(70), arm.servos.half_range_rad[1:])  # As one owner has it.
     boxed = replace(arm, workspace=Workspace(keep_in_m=(-0.45, 0.55, -0.28, 0.28, 0.65)))
     level_rad = np.zeros((1, 6))
     assert not Clearance(boxed).wall(level_rad)
-    doubted = replace(boxed, calibration=replace(arm.calibration, joints=(short, *others)))
+    doubted = replace(boxed, servos=replace(arm.servos, half_range_rad=short_rad))
     assert "keep-in box" in Clearance(doubted).wall(level_rad)
 
 

@@ -4,6 +4,7 @@ import re
 import pytest
 
 from sim2real_calib.arm.lerobot_calibration import ArmCalibration
+from sim2real_calib.arm.serial_driver import SerialDriver
 from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.arm.virtual.stepped import SteppedBus
@@ -22,7 +23,8 @@ HIDDEN = HiddenArm.from_seed(0)
 def connect(arm, *reversed_joints):
     arm.advance_to(0.01)
     settings = BridgeSettings(reversed_joints=reversed_joints)
-    return Bridge(SteppedBus(arm), arm.calibration, settings, lambda: 1, lambda *_: None)
+    driver = SerialDriver(SteppedBus(arm), arm.calibration)
+    return Bridge(driver, settings, lambda: 1, lambda *_: None)
 
 
 def refusal(arm, *reversed_joints):
