@@ -5,23 +5,22 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.so101 import JOINTS, SO101
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.arm.virtual.motor import truth
 from sim2real_calib.arrays import Floats
-from sim2real_calib.excitation import plan
-from sim2real_calib.excitation.designs import DESIGNS, TOGETHER, Script
+from sim2real_calib.excitation.designs import ALTERNATE, DESIGNS, TOGETHER, Script, chirp
 from sim2real_calib.excitation.optimal_design import refined_design
-from sim2real_calib.excitation.plan import Design, Piece
+from sim2real_calib.excitation.plan import Piece
 from sim2real_calib.excitation.simulate import record_virtual
 from sim2real_calib.fit.pipeline import ArmFit, fit_recordings
 from sim2real_calib.logs.recording import Recording, arm_motion
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.results.arm_fit import write_folder
+from sim2real_calib.safety.description import ArmDescription
 
 _FIRST_SEED = 200
 _CHIRP_S = 164.0
@@ -37,31 +36,26 @@ _RELATIVE = {
 }
 
 
-def _plain_chirp(home_rad: Floats, signs: Floats) -> list[Piece]:
+def _plain_chirp(arm: ArmDescription) -> list[Piece]:
     """Sweep all joints at once, within the same peaks and with the same ending as the default."""
-    script = Script(home_rad, signs)
-    chirps_rad = np.column_stack([plan.chirp(own, _CHIRP_S, (0.1, 3.5)) for own in TOGETHER])
-    script.add("chirp", chirps_rad * np.resize([1, -1], len(JOINTS)))
-    script.wind_up()
+    script = Script(arm)
+    chirps_rad = np.column_stack([chirp(own, _CHIRP_S, (0.1, 3.5)) for own in TOGETHER])
+    script.add("chirp", chirps_rad * ALTERNATE)
+    script.finish()
     return script.pieces
 
 
-def _cut(home_rad: Floats, signs: Floats) -> list[Piece]:
-    return [piece for piece in DESIGNS["full"](home_rad, signs) if not piece.name.endswith(JOINTS)]
-
-
-def _record(hidden: HiddenArm, design: Design, rate_hz: float = 100.0) -> Recording:
-    with patch.dict(DESIGNS, benchmark=design):
-        return record_virtual(hidden, plan="benchmark", rate_hz=rate_hz)
+def _cut(arm: ArmDescription) -> list[Piece]:
+    return [piece for piece in DESIGNS["full"](arm) if not piece.name.endswith(JOINTS)]
 
 
 def _fits(hidden: HiddenArm) -> Iterator[tuple[str, ArmFit]]:
     def fit(*recordings: Recording) -> ArmFit:
         return fit_recordings(recordings, base=BaseModel.load())
 
-    yield "Plain chirp", fit(_record(hidden, _plain_chirp))
-    yield "Default, less its single joints", fit(_record(hidden, _cut))
-    first = _record(hidden, DESIGNS["full"])
+    yield "Plain chirp", fit(record_virtual(hidden, plan=_plain_chirp))
+    yield "Default, less its single joints", fit(record_virtual(hidden, plan=_cut))
+    first = record_virtual(hidden)
     yield "Default", (result := fit(first))
     with tempfile.TemporaryDirectory() as folder:
         write_folder(result, Path(folder))
@@ -70,7 +64,7 @@ def _fits(hidden: HiddenArm) -> Iterator[tuple[str, ArmFit]]:
         "Default twice": DESIGNS["full"],
         "Default, then refined": refined,
     }.items():
-        yield title, fit(first, _record(hidden, design, _SECOND_RATE_HZ))
+        yield title, fit(first, record_virtual(hidden, plan=design, rate_hz=_SECOND_RATE_HZ))
 
 
 def _errors(hidden: HiddenArm, result: ArmFit) -> dict[str, Floats]:
@@ -80,8 +74,8 @@ def _errors(hidden: HiddenArm, result: ArmFit) -> dict[str, Floats]:
     values, samples = result.calibration.values, result.samples
     return {
         "time, s": np.array([sum(arm_motion(each).duration_s for each in result.recordings)]),
-        "offset, °": np.degrees(values["offset"] - true("offset_rad"))[1:4],
-        "its σ, °": np.degrees(samples["offset"].std(axis=0))[1:4],
+        "offset, °": np.degrees(values["offset"] - true("offset_rad"))[SO101.gravity_loaded],
+        "its σ, °": np.degrees(samples["offset"].std(axis=0))[SO101.gravity_loaded],
         "payload, g": 1000 * (values["payload"] - hidden.payload_kg),
         "delay, ms": 1000 * (values["delay"] - true("delay_s")),
         "backlash, °": np.degrees(values["backlash"] - true("backlash_rad")),

@@ -19,14 +19,15 @@ from sim2real_calib.logs.rosbag.reader import read_bag
 from sim2real_calib.logs.rosbag.storage import read_topics
 from sim2real_calib.nodes import NODES
 from sim2real_calib.nodes.group import start_node
+from sim2real_calib.safety.description import ArmDescription
 
 _RATE_HZ = 200
 _DURATION_S = 600
 _RECORDING_NODES = NODES[:3]
 
 
-def _ten_minutes(home_rad: Floats, signs: Floats) -> list[Piece]:
-    once = list(DESIGNS["short"](home_rad, signs))
+def _ten_minutes(arm: ArmDescription) -> list[Piece]:
+    once = list(DESIGNS["short"](arm))
     return once * int(1 + _DURATION_S / (STEP_S * sum(len(piece.angles_rad) for piece in once)))
 
 

@@ -130,7 +130,7 @@ class Robot:
 
     @classmethod
     def from_document(cls, document: Mapping[str, Any], folder: Path) -> Self:
-        joints = [
+        joints: list[dict[str, Any]] = [
             {key: tuple(value) if isinstance(value, list) else value for key, value in each.items()}
             for each in document["joints"]
         ]

@@ -1,1 +1,1 @@
-"""Signals, plans, and the run that carries a plan out."""
+"""Designs of motion, the check that fits one to an arm, and the player that streams it."""

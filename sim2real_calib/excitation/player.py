@@ -118,13 +118,10 @@ class Freshness:
         return delay_ns - self._least_delay_ns < _LEAD_NS
 
 
-# Joins a player to a bridge in one loop, where the nodes would use topics.
-
-
 def cycles(
     bridge: Bridge, player: Player | None, clock: Clock, sleep: Callable[[float], None]
 ) -> Iterator[Phase]:
-    """Carry out the plan, and yield after each cycle until the run is over.
+    """Join a player to a bridge without topics, and yield after each cycle until the run is over.
 
     Between cycles the caller may show progress or stop the run, but it must go on iterating.
     A bridge that only parks needs no player.

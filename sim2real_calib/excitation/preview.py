@@ -15,7 +15,7 @@ from sim2real_calib.control.bridge import Bridge, BridgeSettings, steady_clock
 from sim2real_calib.errors import InputError
 from sim2real_calib.excitation.plan import STEP_S, Design, Plan, fit_plan
 from sim2real_calib.files import replacing
-from sim2real_calib.safety.clearance import build_scene, to_model_rad
+from sim2real_calib.safety.clearance import assumed_frames, build_scene
 from sim2real_calib.safety.description import ArmDescription
 from sim2real_calib.safety.statics import Statics
 
@@ -43,7 +43,7 @@ def dry_run(
 
 
 def _is_preview(page: Path) -> bool:
-    """An earlier one may be replaced, because a set-up takes several dry runs to get right."""
+    """An earlier preview may be replaced, because a set-up takes several dry runs to get right."""
     if not page.is_file():
         return False
     with page.open("rb") as file:
@@ -56,7 +56,7 @@ def render_plan(plan: Plan, arm: ArmDescription) -> str:
     rows = np.cumsum([len(piece.angles_rad) for piece in plan.pieces])
     model = build_scene(arm.workspace, 0, 0)
     data, frames = mujoco.MjData(model), []
-    for pose_rad in to_model_rad(arm, angles_rad):
+    for pose_rad in assumed_frames(arm).arm_to_model(angles_rad):
         data.qpos = pose_rad
         mujoco.mj_kinematics(model, data)
         frames.append(np.hstack([data.xpos, data.xquat]).round(3).tolist())

@@ -12,7 +12,7 @@ from sim2real_calib.control.bridge import Bridge, BridgeSettings
 from sim2real_calib.control.run import Phase
 from sim2real_calib.errors import CalibError
 from sim2real_calib.excitation.designs import find_design
-from sim2real_calib.excitation.plan import fit_plan
+from sim2real_calib.excitation.plan import Design, fit_plan
 from sim2real_calib.excitation.player import Player, cycles
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.logs.rosbag.reader import to_recording
@@ -33,13 +33,13 @@ class SimulatedRun:
     """
 
     def __init__(
-        self, arm: VirtualArm, plan: str = "full", settings: BridgeSettings | None = None
+        self, arm: VirtualArm, plan: str | Design = "full", settings: BridgeSettings | None = None
     ) -> None:
         self._log: list[tuple[Topic, bytes, int]] = []
         self.bus = SteppedBus(arm)
         settings = settings or BridgeSettings(reversed_joints=arm.hidden.reversed_joints)
         self.bridge = Bridge(self.bus, arm.calibration, settings, self.now_ns, self._publish)
-        self.plan = fit_plan(find_design(plan), self.bridge.arm)
+        self.plan = fit_plan(find_design(plan) if isinstance(plan, str) else plan, self.bridge.arm)
         self.player = Player(self.plan, self._publish)
 
     def __iter__(self) -> Iterator[Phase]:
@@ -65,7 +65,7 @@ class SimulatedRun:
 
 
 def record_virtual(
-    hidden: HiddenArm, bag: Path | None = None, plan: str = "full", rate_hz: float = 100.0
+    hidden: HiddenArm, bag: Path | None = None, plan: str | Design = "full", rate_hz: float = 100.0
 ) -> Recording:
     """Run a plan through the guard and the bridge, and also write it to ``bag`` if given.
 

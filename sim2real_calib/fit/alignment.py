@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -10,33 +11,30 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sim2real_calib.arm.lerobot_calibration import ArmCalibration
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.robot import Robot
+from sim2real_calib.arm.so101 import SO101
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
 
 FORMAT = 1
 
-_QUARTER_RAD = math.pi / 2
-_SQUARE_ROLL_RAD = 0.0487  # At the model's zero, the gripper is rolled this far out of square.
-_SHUT_RAD = -0.199  # The fingertips meet here, 1.4° beyond the limit of the makers' model.
+POSES_RAD = np.array(SO101.alignment_poses_rad, dtype=float)
+"""The SO-101's poses, by pose and joint. NaN is the open gripper, which shows only its sign."""
 
-POSES_RAD = np.array(
-    [
-        [0, 0, 0, 0, _SQUARE_ROLL_RAD, _SHUT_RAD],
-        [-_QUARTER_RAD, 0, -_QUARTER_RAD, 0, _SQUARE_ROLL_RAD - _QUARTER_RAD, np.nan],
-        [_QUARTER_RAD, -_QUARTER_RAD, 0, _QUARTER_RAD, _SQUARE_ROLL_RAD + _QUARTER_RAD, _SHUT_RAD],
-    ]
-)
-"""By pose and joint, in the model's frame. NaN is the open gripper, which shows only its sign."""
 
-_OPEN_POSE = 1
-_MIN_OPENING_RAD = math.radians(30)
-_MAX_DISAGREEMENT_RAD = math.radians(6)
+@dataclass(frozen=True)
+class AlignmentConfig:
+    """How well a person sets a pose. Tuned by judgement."""
 
-# People set links against the table, so elbow and wrist each carry the errors of two links.
-_POSE_SIGMA_RAD = np.radians(0.7 * np.sqrt([1, 1, 2, 2, 1, 1]))
-# What no repetition averages out: a biased eye, sag within the backlash, and how the jaws meet.
-_SHARED_SIGMA_RAD = np.radians([0.5, 0.5, 0.5, 0.5, 0.5, 1.0])
+    link_sigma_deg: float = 0.7  # Of one link's direction, in one pose.
+    # What no repetition averages out: a biased eye, sag within the backlash, and how the jaws meet.
+    bias_sigma_deg: float = 0.5
+    gripper_bias_sigma_deg: float = 1.0
+    least_opening_rad: float = math.radians(30)
+    most_disagreement_rad: float = math.radians(6)
+
+
+ALIGNMENT = AlignmentConfig()
 
 
 @dataclass(frozen=True)
@@ -49,6 +47,7 @@ class Alignment:
         sigmas_rad: Each offset's standard deviation.
         readings_rad: The reported angles, by pose and joint.
         calibration: The LeRobot calibration under which they were read. They hold for no other.
+        robot: Whose alignment poses they are.
     """
 
     signs: Floats
@@ -56,26 +55,39 @@ class Alignment:
     sigmas_rad: Floats
     readings_rad: Floats
     calibration: ArmCalibration | None = None
+    robot: Robot = SO101
 
     @classmethod
     def from_readings(
-        cls, readings_rad: ArrayLike, calibration: ArmCalibration | None = None
+        cls,
+        readings_rad: ArrayLike,
+        calibration: ArmCalibration | None = None,
+        robot: Robot = SO101,
     ) -> Self:
-        """Solve for the arm that reported these angles in ``POSES_RAD``, or raise InputError."""
+        """Solve for the arm that reported these angles in its poses, or raise InputError."""
         readings = np.array(readings_rad, dtype=float)
-        if readings.shape != POSES_RAD.shape or not np.isfinite(readings).all():
-            raise InputError(f"expected {len(JOINTS)} angles for each of {len(POSES_RAD)} poses")
-        if problems := contradictions(readings):
+        poses, joints = len(robot.alignment_poses_rad), len(robot.joints)
+        if poses < 2:
+            raise InputError(f"the description of {robot.name} needs two alignment poses or more")
+        if readings.shape != (poses, joints) or not np.isfinite(readings).all():
+            raise InputError(f"expected {joints} angles for each of {poses} poses")
+        if problems := contradictions(readings, robot):
             raise InputError(f"no sign and offset explain the readings: {'; '.join(problems)}")
-        signs, offsets_rad, residuals_rad = _solve(readings)
+        signs, offsets_rad, residuals_rad = _solve(readings, robot)
+        # People set links against the table, so a joint between two such links has both errors.
+        links = 1 + np.isin(range(joints), robot.gravity_loaded[1:])
+        pose_sigma_rad = np.radians(ALIGNMENT.link_sigma_deg * np.sqrt(links))
+        # A few readings can agree by luck, so their scatter only ever widens the interval.
+        scatter_rad = np.maximum(np.nanstd(residuals_rad, axis=0, ddof=1), pose_sigma_rad)
         counts = np.isfinite(residuals_rad).sum(axis=0)
-        # Three readings can agree by luck, so their scatter only ever widens the interval.
-        scatter_rad = np.maximum(np.nanstd(residuals_rad, axis=0, ddof=1), _POSE_SIGMA_RAD)
-        sigmas_rad = np.hypot(scatter_rad / np.sqrt(counts), _SHARED_SIGMA_RAD)
-        return cls(signs, offsets_rad, sigmas_rad, readings, calibration)
+        bias_deg = np.where(
+            robot.is_arm, ALIGNMENT.bias_sigma_deg, ALIGNMENT.gripper_bias_sigma_deg
+        )
+        sigmas_rad = np.hypot(scatter_rad / np.sqrt(counts), np.radians(bias_deg))
+        return cls(signs, offsets_rad, sigmas_rad, readings, calibration, robot)
 
     @classmethod
-    def load(cls, path: str | Path) -> Self:
+    def load(cls, path: str | Path, robot: Robot = SO101) -> Self:
         """Read a file that ``align`` wrote, and solve its readings anew."""
         try:
             document = json.loads(Path(path).read_bytes())
@@ -84,11 +96,13 @@ class Alignment:
                     f"it has format {document['format']}, but this version of sim2real_calib "
                     f"reads {FORMAT}. Upgrade it."
                 )
-            readings_rad = [[pose[joint] for joint in JOINTS] for pose in document["readings_rad"]]
+            readings_rad = [
+                [pose[j] for j in robot.joint_names] for pose in document["readings_rad"]
+            ]
             calibration = None
             if (entries := document["lerobot_calibration"]) is not None:
                 calibration = ArmCalibration.from_json(json.dumps(entries), "lerobot_calibration")
-            return cls.from_readings(readings_rad, calibration)
+            return cls.from_readings(readings_rad, calibration, robot)
         except OSError as error:
             raise InputError(f"cannot read the alignment {path}: {error.strerror}") from error
         except KeyError as error:
@@ -98,29 +112,32 @@ class Alignment:
 
     def to_json(self) -> str:
         """Return the text of the file."""
+        joints = self.robot.joint_names
         document = {
             "format": FORMAT,
-            "readings_rad": [dict(zip(JOINTS, pose, strict=True)) for pose in self.readings_rad],
+            "readings_rad": [dict(zip(joints, pose, strict=True)) for pose in self.readings_rad],
             "lerobot_calibration": self.calibration and json.loads(self.calibration.to_json()),
         }
         return json.dumps(document, indent=1) + "\n"
 
 
-def contradictions(readings_rad: Floats) -> list[str]:
+def contradictions(readings_rad: Floats, robot: Robot = SO101) -> list[str]:
     """Name the joints that no sign and offset explain. Poses not yet read are rows of NaN."""
-    residuals_rad = _solve(readings_rad).residuals_rad
+    residuals_rad = _solve(readings_rad, robot).residuals_rad
     spreads_rad = np.fmax.reduce(residuals_rad) - np.fmin.reduce(residuals_rad)
     problems = []
     if apart := [
         f"{joint} by {math.degrees(spread_rad):.0f}°"
-        for joint, spread_rad in zip(JOINTS, spreads_rad, strict=True)
-        if spread_rad > _MAX_DISAGREEMENT_RAD
+        for joint, spread_rad in zip(robot.joint_names, spreads_rad, strict=True)
+        if spread_rad > ALIGNMENT.most_disagreement_rad
     ]:
         problems.append(f"the poses disagree on {', '.join(apart)}")
-    if abs(_opening_rad(readings_rad)) < _MIN_OPENING_RAD:
-        problems.append(
-            f"the gripper must be shut in pose 1 and wide open in pose {_OPEN_POSE + 1}"
-        )
+    for joint, shut, wide in _openings(robot):
+        if abs(readings_rad[wide, joint] - readings_rad[shut, joint]) < ALIGNMENT.least_opening_rad:
+            name = robot.joint_names[joint]
+            problems.append(
+                f"the {name} must be shut in pose {shut + 1} and wide open in pose {wide + 1}"
+            )
     return problems
 
 
@@ -130,20 +147,27 @@ class _Solution(NamedTuple):
     residuals_rad: Floats
 
 
-def _solve(readings_rad: Floats) -> _Solution:
-    forwards, backwards = (_with_signs(np.full(len(JOINTS), s), readings_rad) for s in (1.0, -1.0))
-    costs = [np.nansum(solution.residuals_rad**2, axis=0) for solution in (forwards, backwards)]
-    signs = np.where(costs[0] <= costs[1], 1.0, -1.0)
-    signs[-1] = -1.0 if _opening_rad(readings_rad) < 0 else 1.0
-    return _with_signs(signs, readings_rad)
+def _solve(readings_rad: Floats, robot: Robot) -> _Solution:
+    poses_rad = np.array(robot.alignment_poses_rad, dtype=float)
+
+    def with_signs(signs: Floats) -> _Solution:
+        # On the unit circle, because an encoder may pass its seam between two poses.
+        implied = np.exp(1j * (poses_rad - signs * readings_rad))
+        offsets_rad = np.angle(np.nansum(implied, axis=0))
+        return _Solution(signs, offsets_rad, np.angle(implied * np.exp(-1j * offsets_rad)))
+
+    forwards, backwards = (
+        np.nansum(with_signs(np.full(len(robot.joints), sign)).residuals_rad ** 2, axis=0)
+        for sign in (1.0, -1.0)
+    )
+    signs = np.where(forwards <= backwards, 1.0, -1.0)
+    for joint, shut, wide in _openings(robot):
+        signs[joint] = -1.0 if readings_rad[wide, joint] < readings_rad[shut, joint] else 1.0
+    return with_signs(signs)
 
 
-def _with_signs(signs: Floats, readings_rad: Floats) -> _Solution:
-    # On the unit circle, because the roll's encoder may pass its seam between two poses.
-    implied = np.exp(1j * (POSES_RAD - signs * readings_rad))
-    offsets_rad = np.angle(np.nansum(implied, axis=0))
-    return _Solution(signs, offsets_rad, np.angle(implied * np.exp(-1j * offsets_rad)))
-
-
-def _opening_rad(readings_rad: Floats) -> float:
-    return float(readings_rad[_OPEN_POSE, -1] - readings_rad[0, -1])
+def _openings(robot: Robot) -> Iterator[tuple[int, int, int]]:
+    """Yield a gripper's index, the first pose that shuts it, and each pose that opens it wide."""
+    wide_open = np.isnan(np.array(robot.alignment_poses_rad, dtype=float))
+    for pose, joint in np.argwhere(wide_open).tolist():
+        yield joint, int(wide_open[:, joint].argmin()), pose

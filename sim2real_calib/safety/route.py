@@ -3,34 +3,44 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from sim2real_calib.arm.so101 import JOINTS, ROLL
+from sim2real_calib.arm.so101 import JOINTS, LIFT, PAN, ROLL, SO101
 from sim2real_calib.arrays import Floats
-from sim2real_calib.safety.clearance import RESOLUTION_M, Clearance
+from sim2real_calib.safety.clearance import CLEARANCE, Clearance
 from sim2real_calib.safety.description import ArmDescription
 from sim2real_calib.safety.preflight import RefusalError
 
-GENTLE_RAD_S = 0.8
 MORE_ROOM = (
     "Check the table height, the tool length and the calibration file. A keep-in box must leave "
     "room on both sides until pan's zero is given."
 )
 
-_RAISE_RAD = np.array([0, 0.15, -0.6, 0, 0, 0])
-"""Opening the elbow first lifts the gripper off the base and the table."""
-_HOME_RAD = np.array([0, -0.45, -0.15, 0.1, 0, 0])
-_TURNING = [0, 4]  # Pan and roll.
-_TURNING_ROOM_RAD = 0.7
-_ON_ROUTE_RAD = 0.08
+
+@dataclass(frozen=True)
+class RouteConfig:
+    """Tuned by judgement."""
+
+    speed_rad_s: float = 0.8  # The peak while the arm unfolds or parks.
+    shortest_leg_s: float = 0.3
+    # The first move from rest opens the elbow, which lifts the gripper off the base and the table.
+    first_move_rad: tuple[float, ...] = (0, 0.15, -0.6, 0, 0, 0)
+    turning_room_rad: float = 0.7  # At home, pan and roll are this far inside their ranges.
+    on_route_rad: float = 0.08  # A pose this near the way out counts as on it.
+
+
+ROUTE = RouteConfig()
+GENTLE_RAD_S = ROUTE.speed_rad_s
 
 
 def glide(waypoints_rad: Sequence[Floats], peak_rad_s: float, step_s: float) -> Floats:
     """Return poses ``step_s`` apart on straight lines, which come to a halt at each waypoint."""
     legs = [waypoints_rad[0][np.newaxis]]
     for start_rad, end_rad in itertools.pairwise(waypoints_rad):
-        duration_s = max(math.pi / 2 * np.abs(end_rad - start_rad).max() / peak_rad_s, 0.3)
+        longest_rad = np.abs(end_rad - start_rad).max()
+        duration_s = max(math.pi / 2 * longest_rad / peak_rad_s, ROUTE.shortest_leg_s)
         phase = np.linspace(0, math.pi, math.ceil(duration_s / step_s) + 1)[1:]
         legs.append(start_rad + np.outer((1 - np.cos(phase)) / 2, end_rad - start_rad))
     return np.concatenate(legs)
@@ -42,14 +52,14 @@ def way_out(arm: ArmDescription) -> list[Floats]:
     Pan and roll stay where the user left them if there is room to move, since their zeros say
     little about where the desk is clear and the cables are slack.
     """
-    home_rad = arm.signs * _HOME_RAD
-    room_rad = arm.calibration.half_range_rad[_TURNING] - _TURNING_ROOM_RAD
-    home_rad[_TURNING] = arm.rest_rad[_TURNING].clip(-room_rad, room_rad)
-    return [arm.rest_rad, arm.rest_rad + arm.signs * _RAISE_RAD, home_rad]
+    home_rad, turning = arm.signs * SO101.poses_rad["home"], [PAN, ROLL]
+    room_rad = arm.calibration.half_range_rad[turning] - ROUTE.turning_room_rad
+    home_rad[turning] = arm.rest_rad[turning].clip(-room_rad, room_rad)
+    return [arm.rest_rad, arm.rest_rad + arm.signs * ROUTE.first_move_rad, home_rad]
 
 
 class Route:
-    """Where an arm may go: wherever it is clear, and along the way out, where it cannot be.
+    """Where an arm may go: wherever it is clear, and along the way out, which starts in contact.
 
     Raises:
         RefusalError: The arm cannot unfold from its rest pose.
@@ -70,7 +80,7 @@ class Route:
 
     def obstacle(self, goal_rad: Floats) -> str | None:
         """Say what the arm could hit at this goal, the next in a continuous sequence."""
-        if self._clearance.travel_m(goal_rad - self._checked_rad) < RESOLUTION_M:
+        if self._near_checked(goal_rad):
             return None
         obstacle = self._clearance.obstacle(goal_rad[np.newaxis])
         if obstacle and self._leg(goal_rad) is None:
@@ -85,13 +95,13 @@ class Route:
         """
         onward_rad = self._way_back(start_rad, watched)
         # After a refusal the goal may lie within the margins, but the last one checked does not.
-        if (
-            not onward_rad
-            and self._clearance.travel_m(start_rad - self._checked_rad) < RESOLUTION_M
-        ):
+        if not onward_rad and self._near_checked(start_rad):
             onward_rad = self._way_back(self._checked_rad, watched)
             return onward_rad and [start_rad, *onward_rad]
         return onward_rad
+
+    def _near_checked(self, pose_rad: Floats) -> bool:
+        return bool(self._clearance.travel_m(pose_rad - self._checked_rad) < CLEARANCE.resolution_m)
 
     def _way_back(self, start_rad: Floats, watched: bool) -> list[Floats] | None:
         if (leg := self._leg(start_rad)) is not None:
@@ -99,19 +109,18 @@ class Route:
         check = self._clearance.obstacle_from_contact if watched else self._clearance.obstacle
         home_rad = self._waypoints_rad[-1]
         # Straight home, or else with the upper arm raised first.
-        for via_rad in ([], [np.where(np.array(JOINTS) == "shoulder_lift", home_rad, start_rad)]):
+        for via_rad in ([], [np.where(np.arange(len(JOINTS)) == LIFT, home_rad, start_rad)]):
             if not check(np.array([start_rad, *via_rad, home_rad])):
                 return [start_rad, *via_rad, *reversed(self._waypoints_rad)]
         return None
 
     def _leg(self, pose_rad: Floats) -> int | None:
+        """Return the leg of the way out on which this pose lies, if any."""
         for leg, (inner_rad, outer_rad) in enumerate(itertools.pairwise(self._waypoints_rad)):
             # Once the gripper is raised, the roll may be anywhere: its stop can hold it back.
             judged = (np.arange(len(JOINTS)) != ROLL) | (leg == 0)
-            if (
-                _distance_rad(pose_rad[judged], inner_rad[judged], outer_rad[judged])
-                < _ON_ROUTE_RAD
-            ):
+            distance_rad = _distance_rad(pose_rad[judged], inner_rad[judged], outer_rad[judged])
+            if distance_rad < ROUTE.on_route_rad:
                 return leg
         return None
 

@@ -9,7 +9,7 @@ def test_the_short_plan_is_told_to_sweep(capsys):
     assert main(["grade", "--plan", "short"]) == 0
     printed = capsys.readouterr().out
     assert "± offset" in printed
-    assert "Sweep lift, elbow and wrist" in printed
+    assert "Sweep the joints that carry weight" in printed
 
 
 def test_a_bag_is_graded_as_json(virtual_bag, capsys):

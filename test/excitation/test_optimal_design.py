@@ -1,6 +1,7 @@
 import itertools
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -49,7 +50,7 @@ def test_the_plan_goes_after_what_is_uncertain(folder, arm, monkeypatch):
         doubt_only(folder, *doubt)
         return [piece.name for piece in fit_plan(refined_design(folder), arm).pieces]
 
-    monkeypatch.setattr(optimal_design, "_BUDGET_S", 12.0)
+    monkeypatch.setattr(optimal_design, "REFINE", replace(optimal_design.REFINE, budget_s=12.0))
     for_offset, for_limit = names("offset", 3, 0.1), names("torque_limit", 5, 0.8)
     assert "steps of gripper: home" in for_limit
     assert not any(name.startswith("steps") for name in for_offset)

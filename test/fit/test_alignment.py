@@ -4,6 +4,7 @@ import mujoco
 import numpy as np
 import pytest
 
+from sim2real_calib.arm.robot import Joint, Robot
 from sim2real_calib.arm.so101 import JOINTS, MJCF_PATH
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.errors import InputError
@@ -61,6 +62,28 @@ def test_the_roll_may_pass_its_seam():
     readings_rad[:, 4] = np.angle(np.exp(1j * (2.5 - SET_RAD[:, 4])))
     alignment = Alignment.from_readings(readings_rad)
     assert (alignment.signs[4], alignment.offsets_rad[4]) == pytest.approx((-1, 2.5))
+
+
+@pytest.mark.parametrize(
+    ("joints", "poses_rad"),
+    [
+        ((Joint("hinge", gravity_loaded=True),), ((0,), (1.5,))),
+        ((Joint("claw", jaws_rad=(0, 1)), Joint("hinge")), ((None, 0), (0, 1.5), (0, -1.5))),
+    ],
+    ids=["no gripper", "gripper first"],
+)
+def test_another_robot_is_aligned_in_its_own_poses(joints, poses_rad, tmp_path):
+    robot = Robot("Rig", joints, MJCF_PATH, "tip", alignment_poses_rad=poses_rad)
+    readings_rad = 0.2 - np.nan_to_num(np.array(poses_rad, dtype=float), nan=1.0)
+    (tmp_path / "a.json").write_text(Alignment.from_readings(readings_rad, robot=robot).to_json())
+    alignment = Alignment.load(tmp_path / "a.json", robot)
+    assert alignment.signs == pytest.approx(-1)
+    assert alignment.offsets_rad == pytest.approx(0.2)
+
+
+def test_a_robot_without_poses_cannot_be_aligned():
+    with pytest.raises(InputError, match="needs two alignment poses"):
+        Alignment.from_readings([], robot=Robot("Rig", (Joint("hinge"),), MJCF_PATH, "tip"))
 
 
 @pytest.mark.parametrize("pose", range(3))

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+from sim2real_calib.arm.robot import Joint, Robot
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.errors import InputError
 from sim2real_calib.estimation.parameters import Space
@@ -95,6 +96,22 @@ def test_a_joint_without_readings_is_named_and_left_out():
     assert [sentence for sentence in result.advice if JOINTS[-1] in sentence] == [
         "There are no readings of gripper."
     ]
+
+
+@pytest.mark.parametrize("gravity_loaded", [True, False])
+def test_advice_for_one_servo_names_only_that_servo(gravity_loaded, tmp_path):
+    axis = "0 1 0" if gravity_loaded else "0 0 1"
+    (path := tmp_path / "rig.xml").write_text(
+        f"""<mujoco><worldbody><body>
+        <joint name="hinge" axis="{axis}"/><geom pos="0.1 0 0" size="0.02"/><site name="tip"/>
+        </body></worldbody><actuator><position joint="hinge" kp="17"/></actuator></mujoco>"""
+    )
+    robot = Robot("Rig", (Joint("hinge", gravity_loaded),), path, "tip")
+    result = grade([waves(0.01, hz=[0.3])], robot=robot)
+    assert says(result, "Move hinge further")
+    assert says(result, "Sweep", "the offset of hinge") == gravity_loaded
+    assert says(result, "Sweep") == gravity_loaded
+    assert not any(says(result, word) for word in ("lift", "elbow", "wrist", "Add"))
 
 
 def test_a_moment_of_motion_is_refused():

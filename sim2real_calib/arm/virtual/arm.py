@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 
 from sim2real_calib.arm.lerobot_calibration import JointCalibration
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.so101 import JOINTS, SO101
 from sim2real_calib.arm.sts3215 import (
     MEMORY_SIZE,
     RAD_PER_TICK,
@@ -13,14 +13,16 @@ from sim2real_calib.arm.sts3215 import (
     TICKS_PER_TURN,
 )
 from sim2real_calib.arm.virtual import firmware, mechanics, motor
+from sim2real_calib.arm.virtual.firmware import ADDRESS
 from sim2real_calib.arm.virtual.hidden import HiddenArm
-from sim2real_calib.arm.virtual.mechanics import BEARING_FRICTION_NM, STEP_S, build_model
+from sim2real_calib.arm.virtual.mechanics import MECHANICS, STEP_S, build_model
 from sim2real_calib.arrays import Floats, Ints
 
 _SETTLING_MS = 500
-_SET_CENTRE = 128
+_SET_CENTRE = 128  # Written to Torque_Enable, this homes the servo where it stands.
 _JAM_NM = 100.0
-_WRITABLE = frozenset(range(REGISTERS["ID"].address, 56)) | frozenset(range(80, MEMORY_SIZE))
+_READ_ONLY = range(ADDRESS.Present_Position, RAM_ADDRESSES.stop)
+_WRITABLE = frozenset(range(ADDRESS.ID, MEMORY_SIZE)) - set(_READ_ONLY)
 
 
 class VirtualArm:
@@ -33,7 +35,7 @@ class VirtualArm:
         calibration: Its LeRobot calibration, which matches its registers.
         model: The mechanics. With ``data``, it lets a test judge contacts.
         data: Their state.
-        drives: Each servo's ``loop.DRIVE``. Tests may change the supply or the temperature.
+        drives: Each servo's ``mechanics.DRIVE``. Tests may change the supply or the temperature.
         silent: The servos that neither hear nor answer the bus.
         garbled: How many of the coming sync reads will arrive with a wrong checksum.
         eeprom_writes: How many writes have addressed EEPROM, locked or not.
@@ -49,7 +51,7 @@ class VirtualArm:
         self.garbled = self.eeprom_writes = 0
         self._eeprom = np.array([_stored(hidden, joint) for joint in self.calibration.joints])
         self._memories = self._eeprom.copy()
-        goal = REGISTERS["Goal_Position"].address
+        goal = ADDRESS.Goal_Position
         self._goal_registers = self._memories[:, goal : goal + 2].view("<u2")[:, 0]
         self._states = np.zeros(len(JOINTS), firmware.STATE)
         self._physics = (
@@ -110,7 +112,7 @@ class VirtualArm:
         if "torque_on_at_power_up" in self.hidden.quirks:
             for servo in range(len(JOINTS)):
                 self._hold_here(servo)
-            self._memories[:, firmware.TORQUE_ENABLE] = 1
+            self._memories[:, ADDRESS.Torque_Enable] = 1
 
     def shift_encoder(self, servo: int, ticks: int) -> None:
         """Slip a magnet on its shaft. The firmware believes the new reading."""
@@ -122,12 +124,12 @@ class VirtualArm:
         return garbled
 
     def receive_goals(self, goal_ticks: Ints) -> None:
-        """Hear a sync write of goals. It equals six ``put``, and is faster while all is well."""
-        well = not (self.silent or self.eeprom_writes)
-        if well and all(
+        """Hear a sync write of goals. It equals a ``put`` to each servo, but is usually faster."""
+        ordinary = not (self.silent or self.eeprom_writes)
+        if ordinary and all(
             torque == 1 and joint.range_min <= ticks <= joint.range_max
             for torque, joint, ticks in zip(
-                self._memories[:, firmware.TORQUE_ENABLE].tolist(),
+                self._memories[:, ADDRESS.Torque_Enable].tolist(),
                 self.calibration.joints,
                 goal_ticks.tolist(),
                 strict=True,
@@ -152,22 +154,22 @@ class VirtualArm:
     def write(self, servo: int, address: int, payload: bytes) -> None:
         """Store bytes from the bus, and act on them. Read-only addresses ignore theirs."""
         memory, addresses = self._memories[servo], range(address, address + len(payload))
-        was_on, homing = memory[firmware.TORQUE_ENABLE] == 1, self.get(servo, "Homing_Offset")
+        was_on, homing = memory[ADDRESS.Torque_Enable] == 1, self.get(servo, "Homing_Offset")
         for at, byte in zip(addresses, payload, strict=True):
             if at in _WRITABLE:
                 memory[at] = byte
         if not (address in RAM_ADDRESSES and addresses.stop <= RAM_ADDRESSES.stop):
             self._write_eeprom(servo, addresses, homing)
-        if memory[firmware.TORQUE_ENABLE] == _SET_CENTRE:
+        if memory[ADDRESS.Torque_Enable] == _SET_CENTRE:
             self._set_centre(servo)
         if not was_on:
             self._hold_here(servo)
-            if memory[firmware.TORQUE_ENABLE] == 1 and "chases_stale_goal" in self.hidden.quirks:
+            if memory[ADDRESS.Torque_Enable] == 1 and "chases_stale_goal" in self.hidden.quirks:
                 self._accept_goal(servo)
-        if REGISTERS["Acceleration"].address in addresses:
+        if ADDRESS.Acceleration in addresses:
             cap = self.get(servo, "Maximum_Acceleration") or 255
             _store(self._memories[servo], "Acceleration", min(cap, self.get(servo, "Acceleration")))
-        if REGISTERS["Goal_Position"].address in addresses:
+        if ADDRESS.Goal_Position in addresses:
             self._accept_goal(servo)
 
     def _hold_here(self, servo: int) -> None:
@@ -179,7 +181,7 @@ class VirtualArm:
         goal = self.get(servo, "Goal_Position")
         low, high = self.get(servo, "Min_Position_Limit"), self.get(servo, "Max_Position_Limit")
         self.drives["goal"][servo] = goal if low == high else max(low, min(high, goal))
-        self._memories[servo, firmware.TORQUE_ENABLE] = 1
+        self._memories[servo, ADDRESS.Torque_Enable] = 1
 
     def _write_eeprom(self, servo: int, addresses: range, old_homing: int) -> None:
         self.eeprom_writes += 1
@@ -215,7 +217,7 @@ def _drives(hidden: HiddenArm) -> mechanics.Records:
     drives["supply_v"] = hidden.supply_v
     drives["torque_nm_a"] = winding.torque_nm_a
     drives["resistance_ohm"] = winding.resistance_ohm / hidden.column("strength")
-    drives["friction_nm"] = hidden.column("friction_nm") - BEARING_FRICTION_NM
+    drives["friction_nm"] = hidden.column("friction_nm") - MECHANICS.bearing_friction_nm
     drives["temperature_c"] = mechanics.AMBIENT_C
     drives["delay_ms"] = np.rint(hidden.column("delay_s") / STEP_S)
     return drives
@@ -223,7 +225,7 @@ def _drives(hidden: HiddenArm) -> mechanics.Records:
 
 def _stored(hidden: HiddenArm, joint: JointCalibration) -> firmware.Memory:
     """Return the EEPROM of a servo that LeRobot has calibrated and configured."""
-    is_gripper = JOINTS[joint.id - 1] == "gripper"
+    is_gripper = joint.id - 1 == SO101.gripper
     values = {
         "Firmware_Major_Version": 3,
         "Firmware_Minor_Version": 9 if "firmware_3_9" in hidden.quirks else 10,

@@ -4,6 +4,9 @@ A servo is its ``memory``, the bytes that the bus sees, and its ``state``, a rec
 Duty is in ‰ and positive towards higher ticks.
 """
 
+from collections import namedtuple
+from typing import Any
+
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
@@ -43,6 +46,7 @@ STATE = np.dtype(
     ]
 )
 
+# Facts of the firmware, which numba compiles in.
 _FINE = 10_000  # Makes the Acceleration register a change of speed per millisecond.
 _SPEED_WINDOW_MS = 20
 _SPEED_UNIT_TICKS_S = 50
@@ -52,39 +56,9 @@ _AMPS_PER_COUNT = 0.0065
 _ZERO_SPEED_IS_FULL_BIT = 0x08
 _MULTI_TURN_BIT = 0x10
 
-# Compiled code cannot look names up, so it gets each address as a constant.
-_MAX_TEMPERATURE = REGISTERS["Max_Temperature_Limit"].address
-_MAX_VOLTAGE = REGISTERS["Max_Voltage_Limit"].address
-_MIN_VOLTAGE = REGISTERS["Min_Voltage_Limit"].address
-_PHASE = REGISTERS["Phase"].address
-_PROTECTION_MASK = REGISTERS["Unloading_Condition"].address
-_P = REGISTERS["P_Coefficient"].address
-_D = REGISTERS["D_Coefficient"].address
-_I = REGISTERS["I_Coefficient"].address
-_STARTUP_FORCE = REGISTERS["Minimum_Startup_Force"].address
-_DEAD_ZONE_ABOVE = REGISTERS["CW_Dead_Zone"].address
-_DEAD_ZONE_BELOW = REGISTERS["CCW_Dead_Zone"].address
-_CURRENT_LIMIT = REGISTERS["Protection_Current"].address
-_OVERLOAD_DUTY = REGISTERS["Protective_Torque"].address
-_OVERLOAD_TIME = REGISTERS["Protection_Time"].address
-_OVERLOAD_THRESHOLD = REGISTERS["Overload_Torque"].address
-_OVER_CURRENT_TIME = REGISTERS["Over_Current_Protection_Time"].address
-TORQUE_ENABLE = REGISTERS["Torque_Enable"].address
-_ACCELERATION = REGISTERS["Acceleration"].address
-_GOAL_SPEED = REGISTERS["Goal_Velocity"].address
-_DUTY_LIMIT = REGISTERS["Torque_Limit"].address
-_POSITION = REGISTERS["Present_Position"].address
-_SPEED = REGISTERS["Present_Velocity"].address
-_LOAD = REGISTERS["Present_Load"].address
-_VOLTAGE = REGISTERS["Present_Voltage"].address
-_TEMPERATURE = REGISTERS["Present_Temperature"].address
-_STATUS = REGISTERS["Status"].address
-_MOVING = REGISTERS["Moving"].address
-_CURRENT = REGISTERS["Present_Current"].address
-_D_WINDOW = REGISTERS["DTs"].address
-_MAX_SPEED = REGISTERS["Maximum_Velocity_Limit"].address
-_MAX_ACCELERATION = REGISTERS["Maximum_Acceleration"].address
-_ACCELERATION_FACTOR = REGISTERS["Acceleration_Multiplier"].address
+# Compiled code cannot read a dict, but takes a named tuple's fields as constants.
+_Addresses = namedtuple("_Addresses", REGISTERS)  # type: ignore[misc]
+ADDRESS: Any = _Addresses._make(register.address for register in REGISTERS.values())
 _BAD_VOLTAGE, _HOT = int(Alarm.VOLTAGE), int(Alarm.HEAT)
 _OVER_CURRENT, _OVERLOAD = int(Alarm.CURRENT), int(Alarm.OVERLOAD)
 
@@ -95,19 +69,15 @@ def sense(
 ) -> None:
     """Take the sensors' readings into the state and the feedback registers."""
     state["position"] = position
-    reported = position if memory[_PHASE] & _MULTI_TURN_BIT else position % TICKS_PER_TURN
-    _put_word(memory, _POSITION, reported, 15)
-    _put_word(memory, _SPEED, state["speed"], 15)
-    _put_word(memory, _LOAD, -state["duty"], 10)
-    _put_word(
-        memory,
-        _CURRENT,
-        round((amps if state["signed_current"] else abs(amps)) / _AMPS_PER_COUNT),
-        15,
-    )
-    memory[_VOLTAGE] = round(10 * volts)
-    memory[_TEMPERATURE] = min(255, round(celsius))
-    memory[_MOVING] = state["target_speed"] != 0
+    reported = position if memory[ADDRESS.Phase] & _MULTI_TURN_BIT else position % TICKS_PER_TURN
+    _put_word(memory, ADDRESS.Present_Position, reported, 15)
+    _put_word(memory, ADDRESS.Present_Velocity, state["speed"], 15)
+    _put_word(memory, ADDRESS.Present_Load, -state["duty"], 10)
+    amps = amps if state["signed_current"] else abs(amps)
+    _put_word(memory, ADDRESS.Present_Current, round(amps / _AMPS_PER_COUNT), 15)
+    memory[ADDRESS.Present_Voltage] = round(10 * volts)
+    memory[ADDRESS.Present_Temperature] = min(255, round(celsius))
+    memory[ADDRESS.Moving] = state["target_speed"] != 0
 
 
 @compiled()
@@ -116,7 +86,7 @@ def control(memory: Memory, state: State, goal: int) -> int:
     _estimate_speed(state)
     _watch_sensors(memory, state)
     duty = 0
-    if memory[TORQUE_ENABLE] == 1 and not _tripped(memory, _HOT | _BAD_VOLTAGE):
+    if memory[ADDRESS.Torque_Enable] == 1 and not _tripped(memory, _HOT | _BAD_VOLTAGE):
         _advance_profile(memory, state, goal)
         duty = _position_loop(memory, state)
     else:
@@ -139,13 +109,13 @@ def _advance_profile(memory: Memory, state: State, goal: int) -> None:
     """Move the target along a trapezoid that stops at the goal."""
     if goal != state["goal"]:
         state["goal"], state["can_stop"] = goal, 0
-    top_speed = _byte(memory, _MAX_SPEED) * _SPEED_UNIT_TICKS_S
-    requested = _word(memory, _GOAL_SPEED) & 0x7FFF
-    if requested or not memory[_PHASE] & _ZERO_SPEED_IS_FULL_BIT:
+    top_speed = _byte(memory, ADDRESS.Maximum_Velocity_Limit) * _SPEED_UNIT_TICKS_S
+    requested = _word(memory, ADDRESS.Goal_Velocity) & 0x7FFF
+    if requested or not memory[ADDRESS.Phase] & _ZERO_SPEED_IS_FULL_BIT:
         top_speed = min(top_speed, requested)
     top_speed *= _FINE // 1000
-    step = _byte(memory, _ACCELERATION) or (
-        _byte(memory, _MAX_ACCELERATION) * _byte(memory, _ACCELERATION_FACTOR)
+    step = _byte(memory, ADDRESS.Acceleration) or (
+        _byte(memory, ADDRESS.Maximum_Acceleration) * _byte(memory, ADDRESS.Acceleration_Multiplier)
     )
 
     distance = goal * _FINE - state["target"]
@@ -173,23 +143,28 @@ def _advance_profile(memory: Memory, state: State, goal: int) -> None:
 @njit()
 def _position_loop(memory: Memory, state: State) -> int:
     error = _divide(state["target"], _FINE) - state["position"]
-    error -= max(-_byte(memory, _DEAD_ZONE_ABOVE), min(_byte(memory, _DEAD_ZONE_BELOW), error))
+    error -= max(
+        -_byte(memory, ADDRESS.CW_Dead_Zone), min(_byte(memory, ADDRESS.CCW_Dead_Zone), error)
+    )
 
     # The D term is sampled once per window and held in between.
     state["window_ms"] += 1
-    if state["window_ms"] >= memory[_D_WINDOW]:
+    if state["window_ms"] >= memory[ADDRESS.DTs]:
         state["error_change"] = error - state["window_error"]
         state["window_ms"], state["window_error"] = 0, error
 
     duty = (
-        _divide(_byte(memory, _P) * error, 4)
-        + _divide(_byte(memory, _D) * state["error_change"], 4 if state["strong_derivative"] else 8)
-        + _divide(_byte(memory, _I) * state["error_sum"], 500)
+        _divide(_byte(memory, ADDRESS.P_Coefficient) * error, 4)
+        + _divide(
+            _byte(memory, ADDRESS.D_Coefficient) * state["error_change"],
+            4 if state["strong_derivative"] else 8,
+        )
+        + _divide(_byte(memory, ADDRESS.I_Coefficient) * state["error_sum"], 500)
     )
-    duty += np.sign(duty) * _byte(memory, _STARTUP_FORCE)
-    limit = min(1000, _word(memory, _DUTY_LIMIT))
+    duty += np.sign(duty) * _byte(memory, ADDRESS.Minimum_Startup_Force)
+    limit = min(1000, _word(memory, ADDRESS.Torque_Limit))
     limited: int = max(-limit, min(limit, duty))
-    if memory[_I] and state["speed"] == 0:
+    if memory[ADDRESS.I_Coefficient] and state["speed"] == 0:
         state["error_sum"] += error - (duty - limited)
     return limited
 
@@ -197,14 +172,14 @@ def _position_loop(memory: Memory, state: State) -> int:
 @njit()
 def _limit_overload(memory: Memory, state: State, duty: int) -> int:
     """Cut the duty once a hard push has gone nowhere for too long, until the demand falls."""
-    reduced = 10 * _byte(memory, _OVERLOAD_DUTY)
+    reduced = 10 * _byte(memory, ADDRESS.Protective_Torque)
     if state["stall_direction"] == 0:
-        if abs(duty) > 10 * _byte(memory, _OVERLOAD_THRESHOLD):
+        if abs(duty) > 10 * _byte(memory, ADDRESS.Overload_Torque):
             state["stall_direction"], state["stall_position"] = np.sign(duty), state["position"]
             state["stall_ms"] = 0
         return duty
 
-    overloaded = memory[_STATUS] & _OVERLOAD != 0
+    overloaded = memory[ADDRESS.Status] & _OVERLOAD != 0
     moved = abs(state["position"] - state["stall_position"]) > _STALL_TRAVEL_TICKS
     if overloaded and state["overload_latches"]:
         return max(-reduced, min(reduced, duty))
@@ -214,25 +189,31 @@ def _limit_overload(memory: Memory, state: State, duty: int) -> int:
         return duty
 
     state["stall_ms"] += 1
-    _flag(memory, _OVERLOAD, state["stall_ms"] > 10 * _byte(memory, _OVERLOAD_TIME))
+    _flag(memory, _OVERLOAD, state["stall_ms"] > 10 * _byte(memory, ADDRESS.Protection_Time))
     return reduced * state["stall_direction"] if _tripped(memory, _OVERLOAD) else duty
 
 
 @njit()
 def _watch_sensors(memory: Memory, state: State) -> None:
-    in_range = memory[_MIN_VOLTAGE] <= memory[_VOLTAGE] <= memory[_MAX_VOLTAGE]
+    in_range = (
+        memory[ADDRESS.Min_Voltage_Limit]
+        <= memory[ADDRESS.Present_Voltage]
+        <= memory[ADDRESS.Max_Voltage_Limit]
+    )
     _flag(memory, _BAD_VOLTAGE, not in_range)
 
-    excess_c = _byte(memory, _TEMPERATURE) - _byte(memory, _MAX_TEMPERATURE)
-    _flag(memory, _HOT, excess_c >= -_COOLING_C if memory[_STATUS] & _HOT else excess_c > 0)
+    excess_c = _byte(memory, ADDRESS.Present_Temperature) - _byte(
+        memory, ADDRESS.Max_Temperature_Limit
+    )
+    _flag(memory, _HOT, excess_c >= -_COOLING_C if memory[ADDRESS.Status] & _HOT else excess_c > 0)
 
-    over = 0 < _word(memory, _CURRENT_LIMIT) <= _word(memory, _CURRENT)
+    over = 0 < _word(memory, ADDRESS.Protection_Current) <= _word(memory, ADDRESS.Present_Current)
     state["over_current_ms"] = state["over_current_ms"] + 1 if over else 0
-    if memory[TORQUE_ENABLE] == 1:
-        patience_ms = 10 * _byte(memory, _OVER_CURRENT_TIME)
+    if memory[ADDRESS.Torque_Enable] == 1:
+        patience_ms = 10 * _byte(memory, ADDRESS.Over_Current_Protection_Time)
         _flag(memory, _OVER_CURRENT, 0 < patience_ms < state["over_current_ms"])
         if _tripped(memory, _OVER_CURRENT):
-            memory[TORQUE_ENABLE] = 0
+            memory[ADDRESS.Torque_Enable] = 0
 
 
 @njit()
@@ -245,13 +226,13 @@ def _estimate_speed(state: State) -> None:
 
 @njit()
 def _tripped(memory: Memory, alarms: int) -> bool:
-    return bool(memory[_STATUS] & memory[_PROTECTION_MASK] & alarms)
+    return bool(memory[ADDRESS.Status] & memory[ADDRESS.Unloading_Condition] & alarms)
 
 
 @njit()
 def _flag(memory: Memory, alarm: int, raised: bool) -> None:
-    status = _byte(memory, _STATUS)
-    memory[_STATUS] = status | alarm if raised else status & ~alarm
+    status = _byte(memory, ADDRESS.Status)
+    memory[ADDRESS.Status] = status | alarm if raised else status & ~alarm
 
 
 @njit()

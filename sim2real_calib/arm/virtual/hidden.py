@@ -10,88 +10,41 @@ import numpy as np
 import yaml
 
 from sim2real_calib.arm.lerobot_calibration import ArmCalibration, JointCalibration
-from sim2real_calib.arm.so101 import JOINTS, SERVO_IDS
+from sim2real_calib.arm.robot import JointFrames
+from sim2real_calib.arm.so101 import GRIPPER, JOINTS, SERVO_IDS, SO101
 from sim2real_calib.arm.sts3215 import RAD_PER_TICK, TICKS_PER_TURN
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
 
-# Where an SO-101's stops are, how owners calibrate it, and how they leave it.
-#
-# Angles are in the model's frame. The spreads follow 25 owners' public calibration files, and the
-# first frames of public data sets.
 
-STOPS_DEG = {
-    "shoulder_pan": (-115.0, 123.25),
-    "shoulder_lift": (-105.25, 101.75),
-    "elbow_flex": (-101.75, 90.75),
-    "wrist_flex": (-103.25, 101.75),
-    "wrist_roll": (-165.75, 171.25),
-    "gripper": (-10.0, 114.4),
-}
-"""Where the makers' meshes first touch. The roll has the owners' travel about the stock range's
-middle, and the gripper shuts at the stock limit."""
+@dataclass(frozen=True)
+class PopulationConfig:
+    """What a seed draws from. A pair is a uniform range. Tuned by judgement, unless marked."""
 
-_LOWEST_DEG = 66  # Beyond this wrist angle, some rolls put the gripper into the shoulder.
-_MIDDLE_TICKS = TICKS_PER_TURN // 2 - 1
-
-type Mounting = dict[str, Any]
-
-
-def draw_mountings(rng: np.random.Generator) -> dict[str, Mounting]:
-    """Return each joint's ``offset_rad``, ``range_rad``, ``middle_ticks`` and ``rest_rad``."""
-    pan_short_deg = 0 if rng.random() < 1 / 3 else min(rng.exponential(30), 100)
-    wrist_short_deg = rng.uniform(10, 30) if rng.random() < 0.05 else rng.normal(0, 4.5)
-    lift_travel_deg = rng.uniform(218, 224) if rng.random() < 0.2 else rng.normal(207.5, 3.3)
-    # The folded arm lies on these two stops, which give a little.
-    lift_deg = STOPS_DEG["shoulder_lift"][0] - rng.uniform(0, 1)
-    elbow_deg = STOPS_DEG["elbow_flex"][1] + rng.uniform(0, 1.5)
-    shut_deg = STOPS_DEG["gripper"][0]
-    mountings = (
-        _swept(rng, "shoulder_pan", pan_short_deg, rest_deg=rng.uniform(-20, 20)),
-        _mounting(lift_deg + lift_travel_deg / 2, None, lift_deg),
-        _mounting(elbow_deg - rng.uniform(193, 198) / 2, None, elbow_deg),
-        _swept(rng, "wrist_flex", wrist_short_deg, rest_deg=min(rng.uniform(55, 70), _LOWEST_DEG)),
-        _roll(rng),
-        _mounting(shut_deg + rng.normal(131, 3) / 2, None, shut_deg + rng.uniform(2, 8)),
-    )
-    # Ticks count from the pose that was held for homing. Most owners keep the gripper shut for it.
-    homing_errors_ticks = [*rng.normal(0, [100, 60, 70, 70, 15]), rng.choice([100, 700, 730])]
-    return {
-        name: mounting | {"middle_ticks": _MIDDLE_TICKS + round(error_ticks)}
-        for name, mounting, error_ticks in zip(JOINTS, mountings, homing_errors_ticks, strict=True)
-    }
+    supply_v: tuple[float, float] = (5, 12)
+    p_gains: tuple[int, ...] = (8, 16, 24, 32)
+    p_gain_shares: tuple[float, ...] = (0.1, 0.6, 0.1, 0.2)
+    accelerations: tuple[int, ...] = (254, 50)  # Physical: after LeRobot, and as sold.
+    acceleration_shares: tuple[float, ...] = (0.75, 0.25)
+    payload_kg: tuple[float, float] = (-0.08, 0.08)  # Below zero, there is none.
+    delay_ms: tuple[int, int] = (2, 20)  # Each servo adds up to 2 ms.
+    strength: tuple[float, float] = (0.93, 1.07)
+    friction_nm: tuple[float, float] = (0.11, 0.2)
+    load_friction: tuple[float, float] = (0.1, 0.25)
+    viscous_nms_rad: tuple[float, float] = (0.03, 0.07)
+    armature_kgm2: tuple[float, float] = (0.024, 0.032)
+    backlash_deg: tuple[float, float] = (0.2, 0.7)
+    gripper_middle_rad: float = 0.785  # Physical: of the makers' range,
+    table_height_m: float = -0.0024  # and the underside of their base.
+    homing_offsets_ticks: tuple[int, ...] = (1210, -940, 385, -1577, 66, 803)
 
 
-def _roll(rng: np.random.Generator) -> Mounting:
-    low_deg, high_deg = STOPS_DEG["wrist_roll"]
-    near_stop_deg = rng.choice([low_deg + rng.uniform(0, 25), high_deg - rng.uniform(0, 25)])
-    rest_deg = float(near_stop_deg) if rng.random() < 1 / 6 else rng.uniform(-100, 100)
-    if rng.random() < 0.25:
-        return _swept(rng, "wrist_roll", rng.uniform(-4, 4), rest_deg)
-    # A rest pose at the encoder's seam is refused, so no drawn arm has one.
-    homed_deg = np.clip(rng.normal(0, 45), rest_deg - 170, rest_deg + 170)
-    return _mounting(homed_deg, math.tau, rest_deg)
+POPULATION = PopulationConfig()
 
-
-def _swept(rng: np.random.Generator, name: str, short_deg: float, rest_deg: float) -> Mounting:
-    """Return the mounting after a sweep that falls short of the two stops by this much in all."""
-    low_deg, high_deg = STOPS_DEG[name]
-    middle_deg = (low_deg + high_deg + rng.uniform(-1, 1) * short_deg) / 2
-    return _mounting(middle_deg, math.radians(high_deg - low_deg - short_deg), rest_deg)
-
-
-def _mounting(offset_deg: float, range_rad: float | None, rest_deg: float) -> Mounting:
-    return {
-        "offset_rad": math.radians(offset_deg),
-        "range_rad": range_rad,
-        "rest_rad": math.radians(rest_deg),
-    }
-
-
-_GRIPPER_MIDDLE_RAD = 0.785
-_BASE_UNDERSIDE_M = -0.0024
-_MAX_STRETCH_RAD = math.radians(10)
-_HOMING_OFFSET_TICKS = (1210, -940, 385, -1577, 66, 803)
+STOPS_DEG = dict(zip(JOINTS, np.degrees(SO101.column("stops_rad")).round(2).tolist(), strict=True))
+"""The hard stops, in the model's frame. Two lie beyond the robot's, which are cautious."""
+STOPS_DEG["wrist_roll"] = [-165.75, 171.25]  # Owners' travel, about the middle of the makers'.
+STOPS_DEG["gripper"][1] = 114.4  # Where the makers' meshes touch.
 
 QUIRKS = (
     "torque_on_at_power_up",
@@ -105,6 +58,7 @@ QUIRKS = (
 )
 """The other side of each behaviour on which public sources disagree or are silent."""
 
+_MAX_STRETCH_RAD = math.radians(10)  # How far a rest pose may push a stop out.
 _BOUNDS = {
     "supply_v": (3.0, 15.0),
     "p_gain": (1, 254),
@@ -124,6 +78,8 @@ _BOUNDS = {
     "armature_kgm2": (0.005, 0.2),
     "backlash_rad": (0.0, 0.1),
 }
+
+type _Mounting = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -210,31 +166,31 @@ class HiddenArm:
 
         With ``max_offset_rad``, the offsets are spread evenly up to that size instead.
         """
-        rng = np.random.default_rng(seed)
-        supply_v = round(rng.uniform(5, 12), 1)
-        p_gain = int(rng.choice([8, 16, 24, 32], p=[0.1, 0.6, 0.1, 0.2]))
-        acceleration = int(rng.choice([254, 50], p=[0.75, 0.25]))
-        payload_kg = max(0.0, round(rng.uniform(-0.08, 0.08), 3))
-        delay_ms = int(rng.integers(2, 20))
-        mountings = draw_mountings(rng.spawn(1)[0])
+        rng, usual = np.random.default_rng(seed), POPULATION
+        supply_v = round(rng.uniform(*usual.supply_v), 1)
+        p_gain = int(rng.choice(usual.p_gains, p=usual.p_gain_shares))
+        acceleration = int(rng.choice(usual.accelerations, p=usual.acceleration_shares))
+        payload_kg = max(0.0, round(rng.uniform(*usual.payload_kg), 3))
+        delay_ms = int(rng.integers(*usual.delay_ms))
+        mountings = _draw_mountings(rng.spawn(1)[0])
         joints = {}
         for name, mounting in mountings.items():
             share = rng.uniform(-1, 1)
             if max_offset_rad is not None:
-                middle_rad = _GRIPPER_MIDDLE_RAD if name == "gripper" else 0
+                middle_rad = usual.gripper_middle_rad if name == JOINTS[GRIPPER] else 0
                 mounting["offset_rad"] = middle_rad + share * max_offset_rad
             joints[name] = HiddenJoint(
                 sign=1,
                 delay_s=(delay_ms + int(rng.integers(3))) / 1000,
-                strength=rng.uniform(0.93, 1.07),
-                friction_nm=rng.uniform(0.11, 0.2),
-                load_friction=rng.uniform(0.1, 0.25),
-                viscous_nms_rad=rng.uniform(0.03, 0.07),
-                armature_kgm2=rng.uniform(0.024, 0.032),
-                backlash_rad=math.radians(rng.uniform(0.2, 0.7)),
+                strength=rng.uniform(*usual.strength),
+                friction_nm=rng.uniform(*usual.friction_nm),
+                load_friction=rng.uniform(*usual.load_friction),
+                viscous_nms_rad=rng.uniform(*usual.viscous_nms_rad),
+                armature_kgm2=rng.uniform(*usual.armature_kgm2),
+                backlash_rad=math.radians(rng.uniform(*usual.backlash_deg)),
                 **mounting,
             )
-        return cls(supply_v, p_gain, 32, acceleration, payload_kg, _BASE_UNDERSIDE_M, joints)
+        return cls(supply_v, p_gain, 32, acceleration, payload_kg, usual.table_height_m, joints)
 
     @classmethod
     def load(cls, source: str | Path) -> Self:
@@ -277,18 +233,14 @@ class HiddenArm:
         """Return one field of ``HiddenJoint`` for all joints."""
         return np.array([getattr(self.joints[name], field) for name in JOINTS], dtype=float)
 
-    def to_model_rad(self, reported_rad: Floats) -> Floats:
-        return self.column("sign") * reported_rad + self.column("offset_rad")
+    def to_model_rad(self, arm_rad: Floats) -> Floats:
+        return JointFrames(self.column("sign"), self.column("offset_rad")).arm_to_model(arm_rad)
 
     def calibration(self) -> ArmCalibration:
         """Return what lerobot-calibrate would have recorded."""
+        servos = zip(JOINTS, SERVO_IDS, POPULATION.homing_offsets_ticks, strict=True)
         return ArmCalibration(
-            tuple(
-                JointCalibration(servo_id, 0, homing, *self._range_ticks(name))
-                for name, servo_id, homing in zip(
-                    JOINTS, SERVO_IDS, _HOMING_OFFSET_TICKS, strict=True
-                )
-            )
+            tuple(JointCalibration(i, 0, homing, *self._range_ticks(j)) for j, i, homing in servos)
         )
 
     def stops_model_rad(self, name: str) -> tuple[float, float]:
@@ -313,6 +265,59 @@ class HiddenArm:
             return 0, last
         middle = min(max(joint.middle_ticks, half), last - half)
         return middle - half, middle + half
+
+
+def _draw_mountings(rng: np.random.Generator) -> dict[str, _Mounting]:
+    """Return each joint's ``offset_rad``, ``range_rad``, ``middle_ticks`` and ``rest_rad``.
+
+    The spreads follow 25 owners' public calibration files, and the first frames of public data
+    sets. docs/virtual-arm.md has them as a table.
+    """
+    pan_short_deg = 0 if rng.random() < 1 / 3 else min(rng.exponential(30), 100)
+    wrist_short_deg = rng.uniform(10, 30) if rng.random() < 0.05 else rng.normal(0, 4.5)
+    lift_travel_deg = rng.uniform(218, 224) if rng.random() < 0.2 else rng.normal(207.5, 3.3)
+    # The folded arm lies on these two stops, which give a little.
+    lift_deg = STOPS_DEG["shoulder_lift"][0] - rng.uniform(0, 1)
+    elbow_deg = STOPS_DEG["elbow_flex"][1] + rng.uniform(0, 1.5)
+    shut_deg = STOPS_DEG["gripper"][0]
+    mountings = (
+        _swept(rng, "shoulder_pan", pan_short_deg, rest_deg=rng.uniform(-20, 20)),
+        _mounting(lift_deg + lift_travel_deg / 2, None, lift_deg),
+        _mounting(elbow_deg - rng.uniform(193, 198) / 2, None, elbow_deg),
+        # Beyond 66°, some rolls would put the gripper into the shoulder.
+        _swept(rng, "wrist_flex", wrist_short_deg, rest_deg=min(rng.uniform(55, 70), 66)),
+        _roll(rng),
+        _mounting(shut_deg + rng.normal(131, 3) / 2, None, shut_deg + rng.uniform(2, 8)),
+    )
+    # Ticks count from the pose that was held for homing. Most owners keep the gripper shut for it.
+    homing_errors_ticks = [*rng.normal(0, [100, 60, 70, 70, 15]), rng.choice([100, 700, 730])]
+    return {
+        name: mounting | {"middle_ticks": TICKS_PER_TURN // 2 - 1 + round(error_ticks)}
+        for name, mounting, error_ticks in zip(JOINTS, mountings, homing_errors_ticks, strict=True)
+    }
+
+
+def _roll(rng: np.random.Generator) -> _Mounting:
+    low_deg, high_deg = STOPS_DEG["wrist_roll"]
+    near_stop_deg = rng.choice([low_deg + rng.uniform(0, 25), high_deg - rng.uniform(0, 25)])
+    rest_deg = float(near_stop_deg) if rng.random() < 1 / 6 else rng.uniform(-100, 100)
+    if rng.random() < 0.25:
+        return _swept(rng, "wrist_roll", rng.uniform(-4, 4), rest_deg)
+    # A rest pose at the encoder's seam is refused, so no drawn arm has one.
+    homed_deg = np.clip(rng.normal(0, 45), rest_deg - 170, rest_deg + 170)
+    return _mounting(homed_deg, math.tau, rest_deg)
+
+
+def _swept(rng: np.random.Generator, name: str, short_deg: float, rest_deg: float) -> _Mounting:
+    """Return the mounting after a sweep that falls short of the two stops by this much in all."""
+    low_deg, high_deg = STOPS_DEG[name]
+    middle_deg = (low_deg + high_deg + rng.uniform(-1, 1) * short_deg) / 2
+    return _mounting(middle_deg, math.radians(high_deg - low_deg - short_deg), rest_deg)
+
+
+def _mounting(offset_deg: float, range_rad: float | None, rest_deg: float) -> _Mounting:
+    offset_rad, rest_rad = math.radians(offset_deg), math.radians(rest_deg)
+    return {"offset_rad": offset_rad, "range_rad": range_rad, "rest_rad": rest_rad}
 
 
 def _check_bounds(record: HiddenArm | HiddenJoint) -> None:

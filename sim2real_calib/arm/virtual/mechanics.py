@@ -1,10 +1,11 @@
-"""The virtual arm's MuJoCo model: links, gears, stops and a table.
+"""The virtual arm's physics: a MuJoCo model, and the compiled loop that drives it at 1 kHz.
 
 Each servo's rotor is a flywheel of its own, tied to its link by a tendon whose slack is the
 backlash. The first six degrees of freedom are the links, which the encoders see, and the last six
 are the rotors, on which the motors and the gearboxes' friction act.
 """
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import mujoco
@@ -13,8 +14,8 @@ from llvmlite.binding import load_library_permanently
 from numba import njit, types
 from numpy.typing import NDArray
 
-from sim2real_calib.arm.so101 import JOINTS, MJCF_PATH, TOOL_TIP_SITE
-from sim2real_calib.arm.virtual.firmware import TORQUE_ENABLE, Memory, control, sense
+from sim2real_calib.arm.so101 import JOINTS, SO101
+from sim2real_calib.arm.virtual.firmware import ADDRESS, Memory, control, sense
 from sim2real_calib.arm.virtual.hidden import HiddenArm, HiddenJoint
 from sim2real_calib.arrays import Floats
 from sim2real_calib.compiling import compiled
@@ -22,89 +23,31 @@ from sim2real_calib.compiling import compiled
 STEP_S = 0.001
 """The period of the firmware's loop, and of the physics."""
 
-BEARING_FRICTION_NM = 0.01
-"""The part of a joint's dry friction that acts on the link, and so holds it within its play."""
 
-# MuJoCo's default constraints are soft: friction would creep, and gear teeth would sink in.
-_HARD_SOLREF = (2 * STEP_S, 1.0)
-_HARD_SOLIMP = (0.9999, 0.9999, 0.001, 0.5, 2.0)
+@dataclass(frozen=True)
+class MechanicsConfig:
+    """Tuned by judgement."""
 
-_SHAFT_INERTIA_KGM2 = 1e-4
-_MIN_BACKLASH_RAD = 1e-6  # MuJoCo refuses an empty range.
-
-# In the rest pose a real forearm lies on the lift servo, where the published shapes overlap.
-_REST_OVERLAP_M = 0.005
-
-
-def build_model(hidden: HiddenArm) -> mujoco.MjModel:
-    """Return the model. It has no actuators, and one sensor of the load on each gearbox."""
-    spec = mujoco.MjSpec.from_file(str(MJCF_PATH))
-    spec.option.timestep = STEP_S
-    spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
-    for actuator in list(spec.actuators):
-        spec.delete(actuator)
-
-    for name in JOINTS:
-        link = spec.joint(name)
-        link.range = np.array(hidden.stops_model_rad(name))
-        link.solref_limit, link.solimp_limit = _HARD_SOLREF, _HARD_SOLIMP
-        _set_friction(link, BEARING_FRICTION_NM)
-        link.armature, link.damping[0] = _SHAFT_INERTIA_KGM2, 0
-        _add_gearbox(spec, name, hidden.joints[name])
-
-    lift_servo = spec.geom("shoulder_servo")
-    lift_servo.size[2] -= _REST_OVERLAP_M / 2
-    lift_servo.pos[2] += _REST_OVERLAP_M / 2
-    spec.worldbody.add_geom(
-        name="table",
-        type=mujoco.mjtGeom.mjGEOM_PLANE,
-        size=(1, 1, 1),
-        pos=(0, 0, hidden.table_height_m),
-    )
-    for geom in spec.geoms:
-        geom.solref, geom.friction[0] = (5 * STEP_S, 1.0), 0.3  # Printed plastic is hard and slick.
-
-    tip = spec.site(TOOL_TIP_SITE)
-    tip.parent.add_body(name="payload", pos=tip.pos).add_geom(
-        size=(0.001, 0.001, 0.001), mass=hidden.payload_kg, contype=0, conaffinity=0
-    )
-    return spec.compile()
+    bearing_friction_nm: float = 0.01  # The part of a joint's dry friction that acts on the link.
+    shaft_inertia_kgm2: float = 1e-4
+    least_backlash_rad: float = 1e-6  # MuJoCo refuses an empty range.
+    rest_overlap_m: float = 0.005  # At rest the forearm lies on the lift servo, and shapes overlap.
+    # MuJoCo's default constraints are soft: friction would creep, and gear teeth would sink in.
+    solref: tuple[float, ...] = (2 * STEP_S, 1.0)
+    solimp: tuple[float, ...] = (0.9999, 0.9999, 0.001, 0.5, 2.0)
+    contact_solref: tuple[float, ...] = (5 * STEP_S, 1.0)  # Printed plastic is hard,
+    contact_friction: float = 0.3  # and slick.
 
 
-def _add_gearbox(spec: mujoco.MjSpec, name: str, joint: HiddenJoint) -> None:
-    inertia_kgm2 = joint.armature_kgm2 - _SHAFT_INERTIA_KGM2
-    body = spec.worldbody.add_body(mass=1, inertia=[inertia_kgm2] * 3, ipos=(0, 0, 0))
-    body.explicitinertial = True
-    rotor = body.add_joint(name=f"{name}_rotor")
-    _set_friction(rotor, joint.friction_nm - BEARING_FRICTION_NM)
-
-    play_rad = max(joint.backlash_rad, _MIN_BACKLASH_RAD) / 2
-    gears = spec.add_tendon(
-        name=name, range=(-play_rad, play_rad), solref_limit=_HARD_SOLREF, solimp_limit=_HARD_SOLIMP
-    )
-    gears.wrap_joint(name, 1)
-    gears.wrap_joint(rotor.name, -1)
-    spec.add_sensor(
-        type=mujoco.mjtSensor.mjSENS_TENDONLIMITFRC,
-        objtype=mujoco.mjtObj.mjOBJ_TENDON,
-        objname=name,
-    )
-
-
-def _set_friction(joint: mujoco.MjsJoint, friction_nm: float) -> None:
-    joint.frictionloss = friction_nm
-    joint.solref_friction, joint.solimp_friction = _HARD_SOLREF, _HARD_SOLIMP
-
-
-# The compiled 1 kHz loop that joins the firmware, the motors and MuJoCo.
+MECHANICS = MechanicsConfig()
 
 type Records = NDArray[np.void]
 
+# Tuned by judgement, and compiled in.
 AMBIENT_C = 28.0
 _HEATING_C_W = 8.0
 _THERMAL_TIME_S = 300.0
-
-_HISTORY_MS = 256
+_HISTORY_MS = 256  # Longer than any delay.
 
 DRIVE = np.dtype(
     [
@@ -131,6 +74,41 @@ load_library_permanently(str(next(Path(mujoco.__file__).parent.glob("*mujoco.*")
 _mj_step = types.ExternalFunction("mj_step", types.void(types.intp, types.intp))
 
 
+def build_model(hidden: HiddenArm) -> mujoco.MjModel:
+    """Return the model. It has no actuators, and one sensor of the load on each gearbox."""
+    spec = mujoco.MjSpec.from_file(str(SO101.mjcf_path))
+    spec.option.timestep = STEP_S
+    spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
+    for actuator in list(spec.actuators):
+        spec.delete(actuator)
+
+    for name in JOINTS:
+        link = spec.joint(name)
+        link.range = np.array(hidden.stops_model_rad(name))
+        link.solref_limit, link.solimp_limit = MECHANICS.solref, MECHANICS.solimp
+        _set_friction(link, MECHANICS.bearing_friction_nm)
+        link.armature, link.damping[0] = MECHANICS.shaft_inertia_kgm2, 0
+        _add_gearbox(spec, name, hidden.joints[name])
+
+    lift_servo = spec.geom("shoulder_servo")
+    lift_servo.size[2] -= MECHANICS.rest_overlap_m / 2
+    lift_servo.pos[2] += MECHANICS.rest_overlap_m / 2
+    spec.worldbody.add_geom(
+        name="table",
+        type=mujoco.mjtGeom.mjGEOM_PLANE,
+        size=(1, 1, 1),
+        pos=(0, 0, hidden.table_height_m),
+    )
+    for geom in spec.geoms:
+        geom.solref, geom.friction[0] = MECHANICS.contact_solref, MECHANICS.contact_friction
+
+    tip = spec.site(SO101.tool_tip_site)
+    tip.parent.add_body(name="payload", pos=tip.pos).add_geom(
+        size=(0.001, 0.001, 0.001), mass=hidden.payload_kg, contype=0, conaffinity=0
+    )
+    return spec.compile()
+
+
 @compiled()
 def run(
     start_ms: int,
@@ -155,15 +133,40 @@ def run(
             drive["goal_history"][now_ms % _HISTORY_MS] = drive["goal"]
             goal = drive["goal_history"][(now_ms - drive["delay_ms"]) % _HISTORY_MS]
             duty = control(memory, states[i], goal)
-            applied_nm[rotor] = _rotor_torque(drive, duty, memory[TORQUE_ENABLE] == 1, qvel[rotor])
+            powered = memory[ADDRESS.Torque_Enable] == 1
+            applied_nm[rotor] = _rotor_torque(drive, duty, powered, qvel[rotor])
             frictionloss_nm[rotor] = drive["friction_nm"] + drive["load_friction"] * gear_load_nm[i]
         _mj_step(model_address, data_address)  # type: ignore[call-overload]
         _sense_all(memories, states, drives, qpos)
 
 
+def _add_gearbox(spec: mujoco.MjSpec, name: str, joint: HiddenJoint) -> None:
+    inertia_kgm2 = joint.armature_kgm2 - MECHANICS.shaft_inertia_kgm2
+    body = spec.worldbody.add_body(mass=1, inertia=[inertia_kgm2] * 3, ipos=(0, 0, 0))
+    body.explicitinertial = True
+    rotor = body.add_joint(name=f"{name}_rotor")
+    _set_friction(rotor, joint.friction_nm - MECHANICS.bearing_friction_nm)
+
+    play_rad = max(joint.backlash_rad, MECHANICS.least_backlash_rad) / 2
+    gears = spec.add_tendon(name=name, range=(-play_rad, play_rad))
+    gears.solref_limit, gears.solimp_limit = MECHANICS.solref, MECHANICS.solimp
+    gears.wrap_joint(name, 1)
+    gears.wrap_joint(rotor.name, -1)
+    spec.add_sensor(
+        type=mujoco.mjtSensor.mjSENS_TENDONLIMITFRC,
+        objtype=mujoco.mjtObj.mjOBJ_TENDON,
+        objname=name,
+    )
+
+
+def _set_friction(joint: mujoco.MjsJoint, friction_nm: float) -> None:
+    joint.frictionloss = friction_nm
+    joint.solref_friction, joint.solimp_friction = MECHANICS.solref, MECHANICS.solimp
+
+
 @njit()
 def _rotor_torque(drive: np.void, duty: int, powered: bool, speed_rad_s: float) -> float:
-    """Drive the motor for one step. With the torque off the bridge is open, so nothing brakes."""
+    """Drive the motor for one step. With the torque off the H-bridge is open, so nothing brakes."""
     volts = drive["sign"] * drive["supply_v"] * duty / 1000 - drive["torque_nm_a"] * speed_rad_s
     amps = volts / drive["resistance_ohm"] if powered else 0.0
     steady_c = AMBIENT_C + _HEATING_C_W * amps**2 * drive["resistance_ohm"]
@@ -177,11 +180,5 @@ def _sense_all(memories: Memory, states: Records, drives: Records, qpos: Floats)
     for i in range(len(drives)):
         drive = drives[i]
         ticks = round(drive["ticks_at_zero"] + drive["ticks_per_rad"] * qpos[i])
-        sense(
-            memories[i],
-            states[i],
-            ticks,
-            drive["current_a"],
-            drive["supply_v"],
-            drive["temperature_c"],
-        )
+        amps, volts, celsius = drive["current_a"], drive["supply_v"], drive["temperature_c"]
+        sense(memories[i], states[i], ticks, amps, volts, celsius)

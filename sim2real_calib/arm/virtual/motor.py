@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from sim2real_calib.arm.sts3215 import RAD_PER_TICK
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 
-MAX_DUTY = 970
-"""In ‰: the H-bridge needs the rest of each period."""
-
+# Facts of the servo as LeRobot configures it. Duty is in ‰.
+MAX_DUTY = 970  # The H-bridge needs the rest of each period.
 D_WINDOW_MS = 20
 STARTUP_DUTY = 16
 GRIPPER_DUTY_LIMIT = 500

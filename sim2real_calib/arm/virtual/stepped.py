@@ -49,20 +49,19 @@ class SteppedBus:
         self.arm.receive_goals(goal_ticks)
 
     def set_torque(self, enabled: bool) -> None:
-        self._write("Torque_Enable", [int(enabled)] * len(JOINTS))
-        self._expect_answers("writing Torque_Enable")
+        self._write("Torque_Enable", int(enabled))
 
     def set_acceleration(self, acceleration: int) -> None:
-        self._write("Acceleration", [acceleration] * len(JOINTS))
-        self._expect_answers("writing Acceleration")
+        self._write("Acceleration", acceleration)
 
     def close(self) -> None:
         """There is no port to release."""
 
-    def _write(self, name: str, values: list[int]) -> None:
-        for servo, value in zip(_SERVOS, values, strict=True):
+    def _write(self, name: str, value: int) -> None:
+        for servo in _SERVOS:
             if servo not in self.arm.silent:
                 self.arm.put(servo, name, value)
+        self._expect_answers(f"writing {name}")
 
     def _expect_answers(self, action: str) -> None:
         if self.arm.silent:
