@@ -133,6 +133,15 @@ def test_another_nodes_diagnostics_are_left_out(recorded):
     assert to_recording("bag", messages).supply_v == original.supply_v
 
 
+def test_what_a_run_noted_is_a_note_of_its_recording(recorded):
+    bag, original = recorded
+    found, _ = read_topics(bag)
+    messages = {topic: found[f"/{topic.name}"].messages for topic in topics.RECORDED}
+    status = {"phase": "parked", "notes": ["The roll met its stop."]}
+    messages[topics.RUN_STATUS].append(topics.encode_document(status))
+    assert to_recording("bag", messages).notes == (*original.notes, "The roll met its stop.")
+
+
 def test_an_existing_bag_is_never_overwritten(recorded):
     bag, original = recorded
     with pytest.raises(InputError, match="never overwritten"):

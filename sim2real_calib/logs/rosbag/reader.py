@@ -70,6 +70,7 @@ def to_recording(name: str, messages: Messages, notes: Sequence[str] = ()) -> Re
         channels[f"{joint}_pos"] = Channel(read_s, read_rad[driven, index])
 
     status = _last_document(messages, topics.RUN_STATUS)
+    notes = [*notes, *map(str, [*description["notes"], *status.get("notes", ())])]
     end_s = float(read_s[-1])
     if status.get("cause"):
         end_s = min(end_s, (status["stopped_ns"] - origin_ns) / NS_PER_S - WINDOWS.before_stop_s)
@@ -79,7 +80,7 @@ def to_recording(name: str, messages: Messages, notes: Sequence[str] = ()) -> Re
         segments=_segments(_last_document(messages, topics.PLAN), origin_ns, end_s),
         registers=_registers(description["registers"]),
         supply_v=_supply_v(messages.get(topics.DIAGNOSTICS, ())),
-        notes=(*notes, *map(str, description["notes"]), *_ending(status), *_gaps(read_s)),
+        notes=(*notes, *_ending(status), *_gaps(read_s)),
     )
 
 
