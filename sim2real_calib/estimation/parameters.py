@@ -1,4 +1,8 @@
-"""What a fit estimates, and the coordinates in which it searches."""
+"""What a fit estimates, and the coordinates in which it searches.
+
+A point z has the prior N(0, I). Each entry of a parameter has the unbounded coordinate
+x = centre + axes · z, and the value low + (high - low) · logistic(x).
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -10,7 +14,7 @@ from numpy.typing import ArrayLike
 from sim2real_calib.arrays import Bools, Floats
 
 type Values = dict[str, Floats]
-"""By parameter name. The last axis has one entry, or one for each joint."""
+"""By parameter name. The last axis has the parameter's entries."""
 
 
 @dataclass(frozen=True)
@@ -21,13 +25,13 @@ class Parameter:
     its upper bound that is log-normal, and a spread of 0.1 is about 10%.
 
     Attributes:
-        name: Its key in calibration.json.
+        name: Its key in ``Values``.
         unit: An SI unit.
-        median: One value, or one for each joint.
+        median: One value, or one for each entry.
         low: The lower bound.
         high: The upper bound.
-        spread: The standard deviation of what all joints share.
-        own_spread: That of each joint's difference from the others. None if they share one value.
+        spread: The standard deviation of what all entries share.
+        own_spread: That of each entry's difference from the others. None if there is only one.
         follows: An earlier parameter to which this one is proportional, but for its own spreads.
         tolerance: How far even a perfect fit lands from the physical value, as a spread, because
             the parameter also stands in for what the model simplifies. It widens the interval.
@@ -73,11 +77,11 @@ class Parameter:
         return np.asarray(np.multiply(sigma, self.high - self.low) / room)
 
     def to_value(self, coordinate: Floats) -> Floats:
-        return np.asarray(self.low + (self.high - self.low) * (1 + np.tanh(coordinate / 2)) / 2)
+        return np.asarray(self.low + (self.high - self.low) * _logistic(coordinate))
 
     def to_coordinate(self, value: ArrayLike) -> Floats:
         share = np.clip((np.asarray(value) - self.low) / (self.high - self.low), 1e-9, 1 - 1e-9)
-        return np.broadcast_to(np.log(share / (1 - share)), len(self.covariance))
+        return np.broadcast_to(_logit(share), len(self.covariance))
 
 
 class Space:
@@ -98,6 +102,9 @@ class Space:
             for name, parameter in self.parameters.items()
         }
         """How each parameter's coordinates change with the point."""
+        self.matrix = np.vstack([np.zeros((0, self.size)), *self.axes.values()])
+        """All those axes, with a row for each entry."""
+        self._centre = np.concatenate([np.zeros(0), *self._centres.values()])
 
     def values(self, points: Floats) -> Values:
         """Return the values at one point, or at each row of ``points``."""
@@ -111,7 +118,7 @@ class Space:
         return self.values(np.zeros(self.size))
 
     def shared_axis(self, name: str) -> Floats:
-        """Return the unit step that moves this parameter alike for all joints."""
+        """Return the unit step that moves this parameter alike in all its entries."""
         axis = np.linalg.pinv(self._own_axes[name]).sum(axis=1)
         return np.asarray(axis / np.linalg.norm(axis))
 
@@ -123,6 +130,28 @@ class Space:
                 shift = parameter.to_coordinate(values[name]) - self._centres[name]
                 point += np.linalg.pinv(self._own_axes[name]) @ (shift - self.axes[name] @ point)
         return point
+
+    def standardised(self, coordinates: Floats) -> Floats:
+        """Return the point with these coordinates. The priors must be independent and free."""
+        return np.asarray((coordinates - self._centre) / self.matrix.diagonal())
+
+    def shares(self, point: Floats) -> tuple[Floats, Floats]:
+        """Return each value's share of its range, and its slope, likewise for such priors."""
+        spreads = self.matrix.diagonal()
+        shares = _logistic((self._centre + spreads * point).clip(-20, 20))  # Never quite 0 or 1.
+        return shares, spreads * shares * (1 - shares)
+
+    def step(self, shares: Floats, new_shares: Floats) -> Floats:
+        """Return how far the point moves when the values' shares change."""
+        return self.standardised(_logit(new_shares)) - self.standardised(_logit(shares))
+
+
+def _logistic(coordinate: Floats) -> Floats:
+    return (1 + np.tanh(coordinate / 2)) / 2
+
+
+def _logit(share: Floats) -> Floats:
+    return np.log(share / (1 - share))
 
 
 def _root(covariance: Floats) -> Floats:

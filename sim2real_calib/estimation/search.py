@@ -1,16 +1,26 @@
 """A wide search for a starting point, so that the result does not depend on a lucky guess."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from sim2real_calib.arrays import Floats
 
-_POPULATION = 64
-_ELITE = 10
-_GENERATIONS = 4
-_WORTHWHILE = 1.05
-_SHRUNK = 0.01
+
+@dataclass(frozen=True)
+class SearchConfig:
+    """Tuned by judgement."""
+
+    population: int = 64  # The cross-entropy method draws this many points,
+    elite: int = 10  # fits a distribution to this many of the best,
+    generations: int = 4  # and does so this often.
+    worthwhile_ratio: float = 1.05  # An axis goes back to 0 unless that raises the cost this much.
+    cma_base_population: int = 16  # CMA-ES draws this many points, and two for each dimension.
+    cma_converged_share: float = 0.01  # It stops when they spread by this share of the first sigma.
+
+
+SEARCH = SearchConfig()
 
 
 def cross_entropy_search(
@@ -19,31 +29,35 @@ def cross_entropy_search(
     """Return the best point that the cross-entropy method finds in the span of ``axes``' rows."""
     mean, spread = np.zeros(len(axes)), np.ones(len(axes))
     best = mean
-    for _ in range(_GENERATIONS):
-        samples = mean + spread * random.standard_normal((_POPULATION, len(axes)))
+    for _ in range(SEARCH.generations):
+        samples = mean + spread * random.standard_normal((SEARCH.population, len(axes)))
         samples[:2] = best, mean
-        elite = samples[np.argsort(cost(samples @ axes))[:_ELITE]]
+        elite = samples[np.argsort(cost(samples @ axes))[: SEARCH.elite]]
         best, mean, spread = elite[0], elite.mean(axis=0), elite.std(axis=0)
-    # A limit that the motion never reaches can end up anywhere, with no gradient to bring it back.
+    # A parameter that has no effect can end up anywhere, with no slope to bring it back.
     for axis in range(len(axes)):
         pair = np.array([best, best * (np.arange(len(axes)) != axis)])
         found, central = cost(pair @ axes)
-        best = pair[int(central < _WORTHWHILE * found)]
+        best = pair[int(central < SEARCH.worthwhile_ratio * found)]
     return np.asarray(best @ axes)
 
 
 def cma_search(
     cost: Callable[[Floats], Floats],
-    scouts: Floats,
+    starts: Floats,
     sigma: float,
     evaluations: int,
     random: np.random.Generator,
 ) -> Floats:
-    """Return the best point that CMA-ES finds from the best of ``scouts``, for a jagged cost."""
+    """Return the best point that CMA-ES finds from the best of ``starts``, without any slopes."""
     from cmaes import CMA  # It takes a second to import, and most fits never come here.
 
-    costs, size = cost(scouts), scouts.shape[1]
-    best, least, population = scouts[costs.argmin()], costs.min(), 2 * (8 + size)
+    costs, size = cost(starts), starts.shape[1]
+    best, least, population = (
+        starts[costs.argmin()],
+        costs.min(),
+        SEARCH.cma_base_population + 2 * size,
+    )
     strategy = CMA(
         mean=np.append(best, 0),  # It needs two dimensions or more.
         sigma=sigma,
@@ -56,6 +70,6 @@ def cma_search(
         strategy.tell(list(zip(samples, costs.tolist(), strict=True)))
         if costs.min() < least:
             best, least = samples[costs.argmin(), :size], costs.min()
-        if samples[:, :size].std(axis=0).max() < _SHRUNK * sigma:
+        if samples[:, :size].std(axis=0).max() < SEARCH.cma_converged_share * sigma:
             break
     return np.asarray(best)

@@ -113,7 +113,8 @@ class MjcfProblem:
             resolution=_RESOLUTION if aligned else _DISTRIBUTION_RESOLUTION,
             robustness=_KNEE if self.objective.loss == "huber" else math.inf,
             correlation_s=max(sum(map(len, tables)) / samples, 1) if samples else 1,
-            tactics=FiniteDifferenceJacobian(
+            identity=tuple(stretches),
+            jacobian=FiniteDifferenceJacobian(
                 self.space(stretches), self._grains, _ROUGHLY if samples else _FINELY
             ),
         )

@@ -87,7 +87,7 @@ def _settle(problem: Problem, start: Estimate) -> Estimate:
         noise = problem.noise(trial.values)
         precision, slope = problem.normal_equations(trial, noise)
         step = -np.linalg.solve(precision, slope)
-        if -slope @ step < _WORTH_A_JUMP * problem.tactics.settled * _cost(problem, best, noise):
+        if -slope @ step < _WORTH_A_JUMP * problem.jacobian.min_gain * _cost(problem, best, noise):
             break
         point = trial.point + step / max(np.abs(step).max(), 1)
         trial = gauss_newton(problem, Estimate.guess(best.space, point), ITERATIONS)
@@ -109,7 +109,7 @@ def _match(
         return estimate
     # Wide probes see past a kink, as where a contact lasts a step longer.
     leapt = gauss_newton(
-        replace(problem, tactics=ENSEMBLE), Estimate.guess(start.space, estimate.point), LEAPS
+        replace(problem, jacobian=ENSEMBLE), Estimate.guess(start.space, estimate.point), LEAPS
     )
     ends = estimate, gauss_newton(problem, leapt, ITERATIONS)
     return min(ends, key=lambda end: problem.costs(end.values, noise=1).sum())

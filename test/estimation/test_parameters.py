@@ -11,7 +11,7 @@ def test_a_point_survives_the_round_trip_through_values():
     assert space.point(space.values(point)) == pytest.approx(point, abs=1e-6)
 
 
-def test_joints_share_the_common_spread_and_differ_by_their_own():
+def test_entries_share_the_common_spread_and_differ_by_their_own():
     space = Space([Parameter("gain", "1", 2.0, 0, 1e6, 0.4, [0.3, 0.3])])
     logs = np.log(space.values(np.random.default_rng(0).standard_normal((40_000, 2)))["gain"])
     assert np.median(logs, axis=0) == pytest.approx(np.log(2), abs=0.02)
