@@ -1,57 +1,160 @@
-"""Weighs what a change would explain against what the model's own error could imitate."""
+"""Weighs how well each hypothesis of a change explains new motion.
 
-from collections.abc import Sequence
-from concurrent.futures import Executor
-from dataclasses import dataclass, replace
-from functools import cached_property
+A change counts only as far as the model's own error could not imitate it.
+"""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
 
-from sim2real_calib.arm.so101 import JOINTS, SO101
+from sim2real_calib.arm.robot import Robot
 from sim2real_calib.arm.sts3215 import RAD_PER_TICK
 from sim2real_calib.arrays import Bools, Floats
 from sim2real_calib.errors import InputError
 from sim2real_calib.estimation.optimiser import Prediction
 from sim2real_calib.estimation.parameters import Values
+from sim2real_calib.fit.full_model import LimitCosts, try_limits
 from sim2real_calib.fit.problem import ArmProblem
-from sim2real_calib.logs.recording import Motion, Recording, arm_motion
+from sim2real_calib.logs.recording import Recording, arm_motion
 from sim2real_calib.logs.screening import latest_described
-from sim2real_calib.logs.windows import Exclusion, Window
+from sim2real_calib.logs.windows import Window, cut, duration_s, most_informative
 from sim2real_calib.model.calibration import read_manifest
 from sim2real_calib.model.lanes import WIDTH
 from sim2real_calib.model.replay import BAND_SIGMAS, ErrorBound, load_members, unknown_rad
 from sim2real_calib.results.folder import StoredFit
 
-# A calibration folder, as the standard that later motion is held against.
+type Kind = Literal["payload", "voltage", "gains", "delay", "lag", "friction", "horn"]
 
-_STEP_S = 0.2
-_SHARES = np.linspace(0.02, 0.98, 25)
-_ALIKE = 0.1
+
+@dataclass(frozen=True)
+class EvidenceConfig:
+    """How evidence is weighed. Tuned on arm_a's fit, touching and earlier, and on virtual arms."""
+
+    bin_s: float = 0.1  # Errors are means over this long.
+    # The amounts that are tried, of either sign, in units of a hypothesis's least.
+    steps: tuple[float, ...] = (0.25, 0.5, 0.75, 1, 1.25, 1.5, 1.9, 2.4, 3, 3.8, 4.8, 6, 8, 11, 16)
+    convincing_sigmas: float = 4.0  # A change counts from this score.
+    knee_sigmas: float = 2.5  # Beyond this, an error's cost grows only as its logarithm.
+    correlated_bins: float = 2.0  # The noise stays alike for this many bins.
+    block_bins: int = 20  # Blocks of this many bins must agree on a change.
+    systematic_share: float = 0.2  # Of the model's error, which longer logs do not average out.
+    stuck_rad: float = 0.1  # A joint that travels or turns back by less may rest anywhere
+    stuck_sigmas: float = 3.0  # within its friction's dead band, which is this many sigmas.
+    scatter_s: float = 480.0  # The baseline's scatter is measured on this much of its motion,
+    stretch_s: float = 25.0  # in stretches as long as a probe.
+
+
+EVIDENCE = EvidenceConfig()
+
+
+@dataclass(frozen=True)
+class ChangeHypothesis:
+    """One way in which an arm changes, as a single amount that moves the full model's values.
+
+    Attributes:
+        kind: What changes.
+        least: A smaller amount is not reported: an arm varies that much from day to day.
+        gross: Logs that would hide this amount say nothing about this hypothesis.
+        shifts: The parameter to which the amount is added, in its SI unit.
+        scales: Or else those that are multiplied by exp(amount) to these powers.
+        joint: The one joint that it concerns, if any.
+        joint_mask: Which joints it concerns.
+    """
+
+    kind: Kind
+    least: float
+    gross: float
+    shifts: str | None = None
+    scales: Mapping[str, int] = field(default_factory=dict, hash=False)
+    joint: str | None = None
+    joint_mask: tuple[bool, ...] = (True,)
+
+    def applied(self, values: Values, amounts: Floats | float) -> Values:
+        """Return the values after this change, with a row for each of several amounts."""
+        by_joint = np.multiply.outer(amounts, self.joint_mask)
+        if self.shifts:
+            return values | {self.shifts: values[self.shifts] + by_joint}
+        powers = self.scales.items()
+        return values | {name: values[name] * np.exp(power * by_joint) for name, power in powers}
+
+
+def hypotheses(robot: Robot) -> list[ChangeHypothesis]:
+    """Return every change that is looked for. Their amounts are tuned by judgement."""
+
+    def of_joint(hypothesis: ChangeHypothesis, joint: str) -> ChangeHypothesis:
+        mask = tuple(name == joint for name in robot.joint_names)
+        return replace(hypothesis, joint=joint, joint_mask=mask)
+
+    friction = ChangeHypothesis("friction", least=0.17, gross=1.1, scales={"friction": 1})
+    horn = ChangeHypothesis("horn", least=np.radians(4), gross=np.radians(30), shifts="offset")
+    supply = {"stiffness": 1, "torque_limit": 1}
+    # The firmware's D term and start-up push do not grow with P.
+    p_gain = {"stiffness": 1, "derivative_time": -1, "startup": -1}
+    return [
+        ChangeHypothesis("payload", least=0.015, gross=0.15, shifts="payload"),
+        ChangeHypothesis("voltage", least=0.1, gross=0.5, scales=supply),
+        ChangeHypothesis("gains", least=0.14, gross=0.7, scales=p_gain),
+        ChangeHypothesis("delay", least=0.005, gross=0.04, shifts="delay"),
+        ChangeHypothesis("lag", least=0.35, gross=1.7, scales={"acceleration": -1}),
+        friction,
+        *(of_joint(friction, joint) for joint in robot.joint_names),
+        # No other joint's angle changes the pull of gravity.
+        *(of_joint(horn, joint.name) for joint in robot.joints if joint.gravity_loaded),
+    ]
+
+
+@dataclass(frozen=True)
+class ChangeEvidence:
+    """What some motion says of one hypothesis.
+
+    Attributes:
+        hypothesis: The way of changing.
+        amount: What explains the motion best.
+        sigma: Its standard deviation, without the baseline's scatter.
+        explained: How far that amount lowers the cost.
+        score: The same, in standard deviations of what an unchanged arm would show.
+        visible: The least amount that this motion would have shown, or infinity.
+    """
+
+    hypothesis: ChangeHypothesis
+    amount: float
+    sigma: float
+    explained: float
+    score: float
+    visible: float
+
+    @property
+    def convincing(self) -> bool:
+        return self.score > EVIDENCE.convincing_sigmas and abs(self.amount) > self.hypothesis.least
 
 
 @dataclass(frozen=True, eq=False)
 class Baseline(StoredFit):
-    """What an arm was like, and how sure that is.
+    """A calibration, as the standard that later motion is compared with.
 
     Attributes:
         members: Samples of ``values`` from the posterior.
-        leftover: The error that the fit left.
+        error_bound: The error that the fit left.
     """
 
     members: Values
-    leftover: ErrorBound
+    error_bound: ErrorBound
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         fit = StoredFit.load(folder)
         try:
             members = load_members(fit.folder, fit.calibration)
-            leftover = ErrorBound.from_manifest(read_manifest(fit.folder))
+            error_bound = ErrorBound.from_manifest(read_manifest(fit.folder))
         except (KeyError, TypeError) as error:
             raise InputError(f"{folder} is not a whole calibration: it lacks {error}") from error
-        return cls(**vars(fit), members=members, leftover=leftover)
+        return cls(**vars(fit), members=members, error_bound=error_bound)
 
     @property
     def described(self) -> Recording | None:
@@ -61,293 +164,210 @@ class Baseline(StoredFit):
 
     @property
     def limits_rad_s2(self) -> Floats:
-        """The acceleration limits that it saw, the published one first."""
-        others = sorted(set(self.accelerations.values()))
-        return np.append(self.values["acceleration"], others)
-
-    def twins(self, motion: Motion) -> list[int]:
-        """Return the indices of its recordings whose commands were much like these."""
-        own = _habits(motion)
-        return [
-            index
-            for index, theirs in enumerate(self._habits)
-            if np.all(np.abs(own - theirs).sum((0, 2)) <= _ALIKE * _spread(theirs).sum((0, 2)))
-        ]
-
-    @cached_property
-    def _habits(self) -> list[Floats]:
-        return [_habits(arm_motion(log)) for log in self.recordings]
-
-
-def _habits(motion: Motion) -> Floats:
-    """Return quantiles of the arm's commands and of their steps, which need no common clock."""
-    commands_rad = motion.commands_at(motion.steps_s(_STEP_S))[:, :-1]
-    steps_rad = np.diff(commands_rad, axis=0, prepend=commands_rad[:1])
-    return np.asarray(np.quantile([commands_rad, steps_rad], _SHARES, axis=1))
-
-
-def _spread(habits: Floats) -> Floats:
-    return np.asarray(np.abs(habits - np.median(habits, axis=0)))
-
-
-# The ways in which an arm changes, each as one amount that moves the full model's values.
-
-type Kind = Literal["payload", "friction", "voltage", "gains", "delay", "lag", "horn"]
-
-_GRID = np.array([0.25, 0.5, 0.75, 1, 1.25, 1.5, 1.9, 2.4, 3, 3.8, 4.8, 6, 8, 11, 16])
-STEPS = np.concatenate([-_GRID[::-1], [0], _GRID])
-"""The amounts that are tried, in units of the least that matters."""
-
-TITLES: dict[Kind, str] = {
-    "payload": "payload",
-    "voltage": "supply",
-    "gains": "P gain",
-    "delay": "delay",
-    "lag": "acceleration limit",
-    "friction": "friction",
-    "horn": "horn angle",
-}
-_SCALED: dict[Kind, dict[str, int]] = {
-    "friction": {"friction": 1},
-    "voltage": {"stiffness": 1, "torque_limit": 1},
-    # The firmware's D term and start-up push do not grow with P.
-    "gains": {"stiffness": 1, "derivative_time": -1, "startup": -1},
-    "lag": {"acceleration": -1},
-}
-_SHIFTED: dict[Kind, str] = {"payload": "payload", "delay": "delay", "horn": "offset"}
+        """The acceleration limits that its logs had, the published one first."""
+        return np.append(self.values["acceleration"], sorted(set(self.accelerations.values())))
 
 
 @dataclass(frozen=True)
-class ChangeHypothesis:
-    """One way of changing.
-
-    Attributes:
-        kind: What changes.
-        least: A smaller amount is no news: an arm varies that much from day to day. It is in SI
-            units for a payload, a delay and a horn, and else the logarithm of a factor.
-        gross: Logs that would hide this amount say nothing about this suspect.
-        joint: The one joint that it concerns, if any.
-    """
-
-    kind: Kind
-    least: float
-    gross: float
-    joint: str | None = None
-
-    @property
-    def title(self) -> str:
-        return f"the {TITLES[self.kind]}{f' of {self.joint}' if self.joint else ''}"
-
-    def applied(self, values: Values, amounts: Floats | float) -> Values:
-        """Return the values after this change, with a row for each of several amounts."""
-        by_joint = np.multiply.outer(amounts, np.equal(JOINTS, self.joint) if self.joint else [1])
-        if name := _SHIFTED.get(self.kind):
-            return values | {name: values[name] + by_joint}
-        powers = _SCALED[self.kind].items()
-        return values | {name: values[name] * np.exp(power * by_joint) for name, power in powers}
-
-    def size(self, amount: float, signed: bool = True) -> str:
-        sign = "+" if signed else ""
-        match self.kind:
-            case "payload":
-                return f"{1000 * amount:{sign}.0f} g"
-            case "delay":
-                return f"{1000 * amount:{sign}.0f} ms"
-            case "horn":
-                return f"{np.degrees(amount):{sign}.0f}°"
-        return f"{np.expm1(-amount if signed and self.kind == 'lag' else amount):{sign}.0%}"
-
-    def describe(self, amount: float) -> str:
-        """Say what the motion looks like."""
-        return {
-            "payload": "The arm moves as if its payload had changed by {size}.",
-            "friction": "The friction of {joint} has changed by about {size}.",
-            "voltage": "The servos push as if their supply had changed by {size}.",
-            "gains": "The servos push as if their P gain had changed by {size}.",
-            "delay": "The delay from command to motion has changed by {size}.",
-            "lag": "The arm lags as if its acceleration limit had changed by {size}.",
-            "horn": "Gravity pulls as if the horn of {joint} had turned by {size}.",
-        }[self.kind].format(joint=self.joint or "every joint", size=self.size(amount))
-
-
-SUSPECTS = (
-    ChangeHypothesis("payload", 0.015, 0.15),
-    ChangeHypothesis("voltage", 0.1, 0.5),
-    ChangeHypothesis("gains", 0.14, 0.7),
-    ChangeHypothesis("delay", 0.005, 0.04),
-    ChangeHypothesis("lag", 0.35, 1.7),
-    *(ChangeHypothesis("friction", 0.17, 1.1, joint) for joint in (None, *JOINTS)),
-    # No other joint's angle changes the pull of gravity.
-    *(
-        ChangeHypothesis("horn", np.radians(4), np.radians(30), JOINTS[index])
-        for index in SO101.gravity_loaded
-    ),
-)
-
-
-BIN_S = 0.1
-CONVINCING = 4.0
-"""The score from which a change counts."""
-
-_KNEE = 2.5
-_BLOCK_BINS = 20
-_CORRELATED_BINS = 2.0
-_SYSTEMATIC = 0.2
-"""The share of the model's error that may look like one change, however long the logs are."""
-_STUCK_RAD = 0.1
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """What some motion says of one suspect.
-
-    Attributes:
-        suspect: The way of changing.
-        amount: What explains the motion best.
-        sigma: Its standard deviation, for an arm that does not wander.
-        explained: How far that lowers the cost.
-        score: The same, in standard deviations of what no change could bring about.
-        visible: The least amount that this motion would have shown, or infinity.
-    """
-
-    suspect: ChangeHypothesis
-    amount: float
-    sigma: float
-    explained: float
-    score: float
-    visible: float
-
-    @property
-    def convincing(self) -> bool:
-        return self.score > CONVINCING and abs(self.amount) > self.suspect.least
-
-
 class Comparison:
-    """Windows of motion beside a baseline's replays, as means over ``BIN_S``.
+    """Windows of motion beside a baseline's replays of them.
 
-    Errors are in units of the baseline's predictive band. That widens with speed, and wherever
-    the posterior's samples disagree, as they do on motion unlike any that was fitted.
+    Attributes:
+        baseline: The calibration.
+        windows: The motion.
+        problem: Its replay, with each log's acceleration limit and without its contacts.
+        sigmas_rad: By window, the baseline's predictive spread, which is the unit of the errors.
+            It widens with speed, and on motion unlike any that was fitted.
+        systematic_shares: By bin and joint, the share of the error that does not average out.
     """
 
-    def __init__(self, baseline: Baseline, windows: Sequence[Window], pool: Executor) -> None:
-        bench = ArmProblem(baseline.base, pool, baseline.calibration.signs)
-        bench = bench.linearised(windows, baseline.values)
-        self.bench, self.windows = bench, windows
-        problem = bench.least_squares(windows)
-        unknowns_rad = problem.each(baseline.members, lambda _, each: unknown_rad(each))
-        self._limit_rad_s2 = float(baseline.limits_rad_s2[0])
-        luck_rad = baseline.values["friction"] / baseline.values["stiffness"] / 3
-        one_way = _one_way(windows)
-        self._sigmas_rad, shares = [], []
-        for window, predicted_rad, spread_rad in zip(
-            windows, problem.predictions(baseline.values), unknowns_rad, strict=True
-        ):
-            left_rad = baseline.leftover.along(window.motion.time_s, predicted_rad)
-            band_rad = np.hypot(left_rad, spread_rad).clip(min=RAD_PER_TICK / 2)
-            # A joint that hardly travels, or only one way, repeats an error that is partly luck.
-            travel_rad = np.ptp(window.motion.readings_at(window.motion.time_s), axis=0)
-            stuck = one_way | (travel_rad < _STUCK_RAD)
-            self._sigmas_rad.append(np.hypot(band_rad / BAND_SIGMAS, stuck * luck_rad))
-            bins = len(band_rad) // _bin_width(window)
-            shares.append(np.tile(np.where(stuck, 1, _SYSTEMATIC), (bins, 1)))
-        self._systematic = np.concatenate(shares).astype("f")
+    baseline: Baseline
+    windows: Sequence[Window]
+    problem: ArmProblem
+    sigmas_rad: Sequence[Floats]
+    systematic_shares: Prediction
 
-    def errors(self, values: Values) -> list[Prediction]:
-        """Return each window's errors by bin, joint and candidate, with NaN where none counts."""
-        problem = self.bench.with_acceleration_limits({}).least_squares(self.windows)
-        # A log with a limit of its own shares in a change of the published one.
+    @classmethod
+    def of(cls, baseline: Baseline, windows: Sequence[Window], pool: Executor) -> Self:
+        """Begin with the acceleration limits that suit an unchanged arm, and with no contacts."""
+        values, signs = baseline.values, baseline.calibration.signs
+        problem = ArmProblem(baseline.base, pool, signs).linearised(windows, values)
+        replays = problem.least_squares(windows)
+        spreads_rad = replays.each(baseline.members, lambda _, members: unknown_rad(members))
+        sticking_rad = values["friction"] / values["stiffness"] / EVIDENCE.stuck_sigmas
+        one_way = _never_turns_back(windows)
+        sigmas_rad, shares = [], []
+        for window, predicted_rad, spread_rad in zip(
+            windows, replays.predictions(values), spreads_rad, strict=True
+        ):
+            bound_rad = baseline.error_bound.along(window.motion.time_s, predicted_rad)
+            band_rad = np.hypot(bound_rad, spread_rad).clip(min=RAD_PER_TICK / 2)
+            # A joint that hardly travels, or only one way, repeats the same error throughout.
+            travel_rad = np.ptp(window.motion.readings_at(window.motion.time_s), axis=0)
+            stuck = one_way | (travel_rad < EVIDENCE.stuck_rad)
+            sigmas_rad.append(np.hypot(band_rad / BAND_SIGMAS, stuck * sticking_rad))
+            bins = len(band_rad) // _bin_rows(window)
+            shares.append(np.tile(np.where(stuck, 1, EVIDENCE.systematic_share), (bins, 1)))
+        comparison = cls(baseline, windows, problem, sigmas_rad, np.concatenate(shares).astype("f"))
+        return comparison.with_best_limits(values)
+
+    def limit_costs(self, values: Values) -> LimitCosts:
+        """Replay each log with each acceleration limit that the baseline's logs had."""
+        noise_rad = self.problem.excluding(()).least_squares(self.windows).noise(values)
+        limits_rad_s2 = self.baseline.limits_rad_s2
+        return try_limits(self.problem, self.windows, values, limits_rad_s2, noise_rad)
+
+    def with_best_limits(self, values: Values) -> Self:
+        """Give each log the one of those limits that suits it best."""
+        tried = self.limit_costs(values)
+        best = {log: cost.argmin() for log, cost in tried.costs.items()}
+        others = {log: float(tried.limits_rad_s2[index]) for log, index in best.items() if index}
+        return replace(self, problem=self.problem.with_acceleration_limits(others))
+
+    def without_contacts(self, values: Values) -> Self:
+        """Leave out where the arm differs from these values as if it touched something."""
+        contacts = self.problem.excluding(()).find_contacts(self.windows, values)
+        # What the gripper holds has weight, so a grasp says nothing of the other joints either.
+        contacts = [replace(each, grasp=False) for each in contacts]
+        return replace(self, problem=self.problem.excluding(contacts))
+
+    def errors(self, values: Values) -> Prediction:
+        """Return the errors in sigmas by bin, joint and candidate, with NaN where none counts."""
+        replays = self.problem.with_acceleration_limits({}).least_squares(self.windows)
+        published = float(self.baseline.limits_rad_s2[0])
         limits = [
-            self.bench.acceleration_limits_rad_s2.get(w.log, self._limit_rad_s2)
-            for w in self.windows
+            self.problem.acceleration_limits_rad_s2.get(w.log, published) for w in self.windows
         ]
-        share = values["acceleration"] / self._limit_rad_s2
-        predict = {x: problem.predictor(values | {"acceleration": share * x}) for x in set(limits)}
+        # A change of the published limit scales each log's own limit alike.
+        scale = values["acceleration"] / published
+        predict = {x: replays.predictor(values | {"acceleration": scale * x}) for x in set(limits)}
 
         def binned(index: int) -> Prediction:
-            target, predicted = problem.targets[index], predict[limits[index]](index)
-            width = _bin_width(self.windows[index])
+            predicted, width = predict[limits[index]](index), _bin_rows(self.windows[index])
             rows = len(predicted) // width * width
-            read = ~np.isnan(target.readings[:rows]).reshape(-1, width, len(JOINTS))
-            errors = predicted[:rows] - np.nan_to_num(target.readings[:rows, :, None]).astype("f")
-            weights = read / self._sigmas_rad[index][:rows].reshape(read.shape)
+            readings = replays.targets[index].readings[:rows]
+            read = ~np.isnan(readings).reshape(-1, width, readings.shape[1])
+            errors = predicted[:rows] - np.nan_to_num(readings[..., None]).astype("f")
+            weights = read / self.sigmas_rad[index][:rows].reshape(read.shape)
             weights /= np.where(read.any(axis=1), read.sum(axis=1), np.nan)[:, None]
             errors = errors.reshape(*read.shape, -1)
             return np.asarray(np.einsum("bwjc,bwj->bjc", errors, weights.astype("f")))
 
-        return list(problem.pool.map(binned, range(len(self.windows))))
+        return np.concatenate(list(replays.pool.map(binned, range(len(self.windows)))))
 
-    def leave_out_contacts(self, values: Values) -> list[Exclusion]:
-        """Stop counting where the arm differs from these values as if it touched something."""
-        contacts = self.bench.excluding(()).find_contacts(self.windows, values)
-        # What the gripper holds has weight, so a grasp says nothing of the other joints either.
-        self.bench = self.bench.excluding([replace(each, grasp=False) for each in contacts])
-        return contacts
-
-    def weigh(self, values: Values, suspect: ChangeHypothesis, wander: float = 0.0) -> Evidence:
-        """Find the best amount. An unchanged arm seems to ``wander`` by that much, as a sigma."""
-        amounts = suspect.least * STEPS
-        errors = np.concatenate(self.errors(suspect.applied(values, amounts)))
+    def weigh(
+        self, values: Values, hypothesis: ChangeHypothesis, scatter: float = 0.0
+    ) -> ChangeEvidence:
+        """Find the best amount, and score it. ``scatter`` is its sigma in an unchanged arm."""
+        amounts, errors, best = self._search(values, hypothesis)
         read, unchanged = np.isfinite(errors[..., 0]), int(np.abs(amounts).argmin())
-        if abs(amounts[best := _best(errors, amounts / suspect.least)]) >= suspect.least:
-            low, high = amounts.take([best - 1, best + 1], mode="clip")
-            finer = np.linspace(low, high, WIDTH)
-            more = np.concatenate(self.errors(suspect.applied(values, finer)))
-            amounts, errors = np.append(amounts, finer), np.dstack([errors, more])
-            best = _best(errors, amounts / suspect.least)
         errors[~np.isfinite(errors)] = 0
-        effects, left = _tamed(errors - errors[..., [unchanged]]), _tamed(errors[..., best])
-        explained = float(np.sum(_tamed(errors[..., unchanged]) ** 2 - left**2))
+        effects, left = _robust(errors - errors[..., [unchanged]]), _robust(errors[..., best])
+        explained = float(np.sum(_robust(errors[..., unchanged]) ** 2 - left**2))
 
-        # An arm that fits worse than it did, even after this change, earns it less trust.
+        # A joint that fits worse than it did, even after this change, is trusted less.
         misfit = np.sqrt(np.sum(left**2, axis=0) / read.sum(axis=0).clip(min=1)).clip(min=1)
-        doubts = _doubt(effects * misfit[:, None].astype("f"), self._systematic) + 1e-9
-        # A change acts throughout. What only some stretches support is a bump.
-        votes = np.sum(effects[..., best] * left, axis=1)
-        dissent = np.linalg.norm(np.add.reduceat(votes, range(0, len(votes), _BLOCK_BINS)))
-        score = max(explained / max(doubts[best], float(dissent)), 1e-9)
+        noises = _cost_noise(effects * misfit[:, None].astype("f"), self.systematic_shares) + 1e-9
+        # A change acts throughout. What only some blocks support is a bump.
+        support = np.sum(effects[..., best] * left, axis=1)
+        by_block = np.add.reduceat(support, range(0, len(support), EVIDENCE.block_bins))
+        score = max(explained / max(noises[best], float(np.linalg.norm(by_block))), 1e-9)
+
         sizes = np.abs(amounts).clip(min=1e-9)
-        sigmas = sizes * doubts / (np.sum(effects**2, axis=(0, 1)) + 1e-18)
-        telling = sizes >= suspect.least
-        shown = sizes[telling & (sizes > CONVINCING * np.hypot(sigmas, wander))]
-        return Evidence(
-            suspect=suspect,
+        sigmas = sizes * noises / (np.sum(effects**2, axis=(0, 1)) + 1e-18)
+        notable = sizes >= hypothesis.least
+        shown = sizes[notable & (sizes > EVIDENCE.convincing_sigmas * np.hypot(sigmas, scatter))]
+        sigma = sigmas[best] if notable[best] else sigmas[sizes == hypothesis.least].mean()
+        return ChangeEvidence(
+            hypothesis=hypothesis,
             amount=float(amounts[best]),
-            sigma=float(sigmas[best] if telling[best] else sigmas[sizes == suspect.least].mean()),
+            sigma=float(sigma),
             explained=explained,
-            score=float(1 / np.hypot(1 / score, wander / sizes[best])),
+            score=float(1 / np.hypot(1 / score, scatter / sizes[best])),
             visible=float(shown.min(initial=np.inf)),
         )
 
+    def _search(
+        self, values: Values, hypothesis: ChangeHypothesis
+    ) -> tuple[Floats, Prediction, int]:
+        """Return the amounts tried, coarsely and then finely, their errors and the best's index."""
+        least, steps = hypothesis.least, np.array(EVIDENCE.steps)
+        amounts = least * np.concatenate([-steps[::-1], [0], steps])
+        errors = self.errors(hypothesis.applied(values, amounts))
+        best = _cheapest(errors, amounts / least)
+        if abs(amounts[best]) < least:
+            return amounts, errors, best
+        low, high = amounts.take([best - 1, best + 1], mode="clip")
+        finer = np.linspace(low, high, WIDTH)
+        amounts = np.append(amounts, finer)
+        errors = np.dstack([errors, self.errors(hypothesis.applied(values, finer))])
+        return amounts, errors, _cheapest(errors, amounts / least)
 
-def _one_way(windows: Sequence[Window]) -> Bools:
-    """Tell which joints never turn round."""
+
+@lru_cache(maxsize=1)
+def baseline_scatter(baseline: Baseline) -> Mapping[ChangeHypothesis, float]:
+    """Return each amount's scatter within the calibration's own motion, beyond its sigma.
+
+    A real gearbox's friction varies with the angle and the hour, and the model's own error imitates
+    other changes on other motion. Whatever did so during the calibration will do so again.
+    """
+    values, candidates = baseline.values, hypotheses(baseline.base.robot)
+
+    def weigh(stretch: list[Window]) -> list[ChangeEvidence]:
+        with ThreadPoolExecutor(1) as own:  # A stretch has too few windows to share them out.
+            comparison = Comparison.of(baseline, stretch, own).without_contacts(values)
+            return [comparison.weigh(values, each) for each in candidates]
+
+    with ThreadPoolExecutor(2) as pool:
+        weighed = list(chain.from_iterable(pool.map(weigh, _stretches(baseline.recordings))))
+
+    def scatter(hypothesis: ChangeHypothesis) -> float:
+        alike = [each for each in weighed if each.hypothesis.kind == hypothesis.kind]
+        squares, variances = np.square([(each.amount, each.sigma) for each in alike]).T
+        weights = 1 / (variances + hypothesis.least**2)
+        return float(np.sqrt(max(np.average(squares - variances, weights=weights**2), 0)))
+
+    return {each: scatter(each) for each in candidates}
+
+
+def _stretches(logs: Sequence[Recording]) -> list[list[Window]]:
+    windows = cut(logs, [arm_motion(log) for log in logs], len(logs))
+    stretches = []
+    for _, group in groupby(most_informative(windows, EVIDENCE.scatter_s), lambda each: each.log):
+        own = list(group)
+        count = int(np.clip(round(duration_s(own) / EVIDENCE.stretch_s), 1, len(own)))
+        stretches += [[own[i] for i in part] for part in np.array_split(range(len(own)), count)]
+    return stretches
+
+
+def _never_turns_back(windows: Sequence[Window]) -> Bools:
     motions = [window.motion.between(window.start_s, np.inf) for window in windows]
     path_rad = np.concatenate([motion.readings_at(motion.time_s) for motion in motions])
-    falls_rad = np.maximum.accumulate(path_rad) - path_rad
-    rises_rad = path_rad - np.minimum.accumulate(path_rad)
-    return np.asarray(np.minimum(falls_rad.max(axis=0), rises_rad.max(axis=0)) < _STUCK_RAD)
+    falls_rad = (np.maximum.accumulate(path_rad) - path_rad).max(axis=0)
+    rises_rad = (path_rad - np.minimum.accumulate(path_rad)).max(axis=0)
+    return np.asarray(np.minimum(falls_rad, rises_rad) < EVIDENCE.stuck_rad)
 
 
-def _bin_width(window: Window) -> int:
-    return max(1, round(BIN_S / window.period_s))
+def _bin_rows(window: Window) -> int:
+    return max(1, round(EVIDENCE.bin_s / window.period_s))
 
 
-def _tamed(errors: Prediction) -> Prediction:
-    """Leave small errors as they are, and let large ones grow ever less."""
-    return np.asarray(np.copysign(np.sqrt(_costs(errors)), errors))
+def _cauchy_costs(errors: Prediction) -> Prediction:
+    return np.asarray(EVIDENCE.knee_sigmas**2 * np.log1p(np.square(errors / EVIDENCE.knee_sigmas)))
 
 
-def _costs(errors: Prediction) -> Prediction:
-    return np.asarray(_KNEE**2 * np.log1p(np.square(errors / _KNEE)))
+def _robust(errors: Prediction) -> Prediction:
+    """Shrink large errors, so that their squares are their Cauchy costs."""
+    return np.asarray(np.copysign(np.sqrt(_cauchy_costs(errors)), errors))
 
 
-def _best(errors: Prediction, steps: Floats) -> int:
-    """Return the candidate of least cost. Of those that differ in nothing, that is the mildest."""
-    return int(np.argmin(np.nansum(_costs(errors), axis=(0, 1)) + np.abs(steps)))
+def _cheapest(errors: Prediction, steps: Floats) -> int:
+    """Return the candidate of least cost. A slight penalty gives a tie to the smaller step."""
+    return int(np.argmin(np.nansum(_cauchy_costs(errors), axis=(0, 1)) + np.abs(steps)))
 
 
-def _doubt(effects: Prediction, shares: Prediction) -> Floats:
-    """Return how much of each candidate's effect the model's error alone could seem to support."""
-    chance = _CORRELATED_BINS * np.square(effects).sum(axis=(0, 1))
-    systematic = np.square(np.einsum("bjc,bj->jc", np.abs(effects), shares)).sum(axis=0)
+def _cost_noise(effects: Prediction, systematic_shares: Prediction) -> Floats:
+    """Return how much of the cost each candidate could seem to explain in an unchanged arm."""
+    chance = EVIDENCE.correlated_bins * np.square(effects).sum(axis=(0, 1))
+    systematic = np.square(np.einsum("bjc,bj->jc", np.abs(effects), systematic_shares)).sum(axis=0)
     return np.asarray(np.sqrt(chance + systematic))

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from sim2real_calib.arm.so101 import JOINTS, SO101
 from sim2real_calib.calibrate import calibrate, check_same_model
-from sim2real_calib.drift.check import Check, Finding, check_arm
+from sim2real_calib.drift.check import Check, DriftFinding, FindingKind, check_arm
 from sim2real_calib.drift.evidence import Baseline
-from sim2real_calib.drift.history import CURRENT_NAME, History
+from sim2real_calib.drift.history import History
 from sim2real_calib.errors import CalibError, InputError
 from sim2real_calib.estimation.optimiser import Progress
 from sim2real_calib.files import replacing
@@ -22,21 +21,21 @@ from sim2real_calib.model.calibration import Calibration, read_manifest
 from sim2real_calib.model.priors import Assumptions
 from sim2real_calib.results.arm_fit import write_folder
 from sim2real_calib.results.folder import ALIGNMENT_NAME
+from sim2real_calib.results.history import CURRENT_NAME
 from sim2real_calib.results.summary import summarise
 
 CHECK_NAME = "check.json"
 
-_KEPT_UNLESS = {
+_PAYLOAD_SIGMA_KG = 0.005
+"""How well a check knows a new payload. Tuned by judgement."""
+_KEPT_UNLESS: dict[str, set[FindingKind]] = {
     "offset": {"horn"},
     "stiffness": {"voltage", "gains"},
     "torque_limit": {"voltage", "settings"},
     "friction": {"friction"},
-    "damping": set(),
-    "armature": set(),
-    "backlash": set(),
+    **{name: set() for name in ("damping", "armature", "backlash")},
 }
-"""A refit takes these as priors, but for the kinds of change that would have moved them."""
-_PAYLOAD_SIGMA_KG = 0.005
+"""A refit takes these parameters as priors, unless a change of one of these kinds was found."""
 
 _baseline = lru_cache(maxsize=1)(Baseline.load)
 
@@ -60,7 +59,7 @@ def fit_bag(
     alignment, notes = None, []
     if present and (present / ALIGNMENT_NAME).exists():
         check = check_arm(_baseline(present), logs, progress=progress)
-        alignment = _alignment(present, check.findings)
+        alignment = _valid_alignment(present, check.findings)
         if not alignment:
             notes.append("A joint's zero has moved, so the known poses were dropped. Run `align`.")
     calibrate([bag], out, model=model, prior=prior, alignment=alignment, progress=progress)
@@ -89,20 +88,20 @@ def check_motion(folder: Path, log: Recording, _: Progress) -> Check:
 def refit(
     history: History,
     logs: Sequence[Recording],
-    findings: Sequence[Finding],
+    findings: Sequence[DriftFinding],
     model: Path | None,
     progress: Progress,
 ) -> str:
-    """Fit ordinary motion but for the last log, on which the result must then prove itself."""
+    """Fit all logs but the last, and offer the result to the history, which judges it on that."""
     present = history.find(CURRENT_NAME)
     check_model(present, model)
-    alignment = _alignment(present, findings)
+    alignment = _valid_alignment(present, findings)
     result = fit_recordings(
         logs[:-1],
         logs[-1:],
         base=BaseModel.load(model),
         alignment=Alignment.load(alignment) if alignment else None,
-        assumptions=_unchanged(present, findings, aligned=bool(alignment)),
+        assumptions=_priors_of_unchanged(present, findings, aligned=bool(alignment)),
         progress=progress,
         threads=1,  # The arm's driver needs the rest of the machine.
     )
@@ -112,23 +111,26 @@ def refit(
     return str(history.offer(folder, logs[-1:]))
 
 
-def _alignment(folder: Path, findings: Sequence[Finding]) -> Path | None:
+def _valid_alignment(folder: Path, findings: Sequence[DriftFinding]) -> Path | None:
     moved = any(finding.kind in ("horn", "lerobot_calibration") for finding in findings)
-    return path if (path := folder / ALIGNMENT_NAME).exists() and not moved else None
+    path = folder / ALIGNMENT_NAME
+    return path if path.exists() and not moved else None
 
 
-def _unchanged(folder: Path, findings: Sequence[Finding], aligned: bool) -> Assumptions:
+def _priors_of_unchanged(
+    folder: Path, findings: Sequence[DriftFinding], aligned: bool
+) -> Assumptions:
     """Ordinary motion tells less than a plan, so what has not changed keeps what was known."""
     manifest = read_manifest(folder)
     added_kg = sum(finding.amount or 0 for finding in findings if finding.kind == "payload")
     payload_kg = max(manifest["parameters"]["payload"]["value"] + added_kg, 0)
     assumptions = {("", "payload"): (payload_kg, _PAYLOAD_SIGMA_KG)}
-    for index, joint in enumerate(JOINTS):
-        kinds = {finding.kind for finding in findings if finding.joint in (joint, None)}
+    for joint in Calibration.load(folder).robot.joints:
+        kinds = {finding.kind for finding in findings if finding.joint in (joint.name, None)}
         for name, causes in _KEPT_UNLESS.items():
-            entry = manifest["joints"][joint]["parameters"][name]
+            entry = manifest["joints"][joint.name]["parameters"][name]
             if not (kinds & causes or (name == "offset" and aligned)):
-                unseen = name == "offset" and index not in SO101.gravity_loaded
-                sigma = 0.0 if unseen else (entry["high"] - entry["low"]) / 4
-                assumptions[joint, name] = (entry["value"], sigma)
+                unseen = name == "offset" and not joint.gravity_loaded
+                sigma = 0.0 if unseen else (entry["high"] - entry["low"]) / 4  # Of a 95% interval.
+                assumptions[joint.name, name] = (entry["value"], sigma)
     return assumptions

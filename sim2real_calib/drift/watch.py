@@ -1,29 +1,41 @@
-"""Cuts an arm's ordinary use into logs to check, and believes only a change that lasts."""
+"""Cuts an arm's ordinary use into logs to check, and reports only a change that lasts."""
 
 from collections import deque
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
 from sim2real_calib.arm.so101 import JOINTS
-from sim2real_calib.drift.check import Check, Finding, Verdict
+from sim2real_calib.drift.check import Check, DriftFinding, Verdict
 from sim2real_calib.errors import InputError
 from sim2real_calib.logs.names import choose_arm
 from sim2real_calib.logs.recording import Channel, Recording, Registers
 from sim2real_calib.logs.rosbag.foreign import JointMessage
 from sim2real_calib.logs.rosbag.topics import NS_PER_S
 
-_LASTING = 3
-"""A change counts once this many logs in a row have shown it."""
-_REFITTED = 12
-_MAX_SAMPLES = 100_000
+
+@dataclass(frozen=True)
+class WatchConfig:
+    """How an arm in use is watched. Tuned by judgement."""
+
+    log_range_s: tuple[float, float] = (10, 300)  # The motion that one check may be given.
+    lasting_checks: int = 3  # A change counts once this many logs in a row have shown it.
+    most_refitted_logs: int = 12
+    most_samples: int = 100_000  # Of each topic, which bounds the memory if one falls silent.
+    clock_reset_ns: int = (
+        NS_PER_S  # A stamp this far in the past means that the clock was set back.
+    )
+
+
+WATCH = WatchConfig()
 
 _joint_names = lru_cache(maxsize=8)(choose_arm)
 
 
 class Watch:
-    """Takes an arm's messages, hands out logs, and keeps score of their checks.
+    """Takes an arm's messages, hands out logs, and counts how long a change persists.
 
     Attributes:
         registers: The servos' settings, if a bridge has published them.
@@ -32,24 +44,25 @@ class Watch:
     """
 
     def __init__(self, log_s: float) -> None:
-        if not 10 <= log_s <= 300:
-            raise InputError(f"a check needs from 10 to 300 s of motion, not {log_s:g}")
+        least_s, most_s = WATCH.log_range_s
+        if not least_s <= log_s <= most_s:
+            raise InputError(f"a check needs from {least_s} to {most_s} s of motion, not {log_s:g}")
         self.registers: Registers = {}
-        self.supplies_v = deque[float](maxlen=_MAX_SAMPLES)
+        self.supplies_v = deque[float](maxlen=WATCH.most_samples)
         self._log_ns = round(log_s * NS_PER_S)
         self._samples = {
-            kind: deque[tuple[int, Mapping[str, float]]](maxlen=_MAX_SAMPLES)
+            kind: deque[tuple[int, Mapping[str, float]]](maxlen=WATCH.most_samples)
             for kind in ("cmd", "pos")
         }
         self._count = 0
         self.forget()
 
     def forget(self) -> None:
-        """Drop the score, as another calibration is now current."""
+        """Drop the checks so far, as another calibration is now current."""
         self.latest: Check | None = None
-        self._streak = 0
-        self._lasting: Sequence[Finding] = ()
-        self._logs = deque[Recording](maxlen=_REFITTED)
+        self._streak, self._next_refit = 0, WATCH.lasting_checks + 1
+        self._lasting: Sequence[DriftFinding] = ()
+        self._logs = deque[Recording](maxlen=WATCH.most_refitted_logs)
 
     def add(self, kind: str, message: JointMessage, arrival_ns: int) -> None:
         """Take a ``cmd`` or a ``pos``. An array without names is in the order of the servos."""
@@ -57,7 +70,7 @@ class Watch:
         by_name = dict(zip(names, message.positions, strict=False))
         joints = {j: by_name.get(name, np.nan) for j, name in _joint_names(names, None).items()}
         stamp_ns, samples = message.stamp_ns or arrival_ns, self._samples[kind]
-        if samples and stamp_ns < samples[-1][0] - NS_PER_S:  # The clock was set back.
+        if samples and stamp_ns < samples[-1][0] - WATCH.clock_reset_ns:
             samples.clear()
         samples.append((stamp_ns, joints))
 
@@ -90,19 +103,20 @@ class Watch:
         if not (again := [each for each in check.findings if (each.kind, each.joint) in before]):
             # The change may have come partway through this log, so it is never fitted.
             self._streak, self._lasting = int(bool(check.findings)), check.findings
+            self._next_refit = WATCH.lasting_checks + 1
             self._logs.clear()
             return ()
         self._streak, self._lasting = self._streak + 1, again
         self._logs.append(log)
-        # After a refit that did not win, wait for twice as much motion.
-        due = self._streak > _LASTING and self._streak.bit_count() == 1
+        if due := self._streak >= self._next_refit:
+            self._next_refit *= 2  # If this refit is no better, wait for twice as much motion.
         new_zeros = any(finding.kind == "lerobot_calibration" for finding in check.findings)
         logs = [each for each in self._logs if each.registers == log.registers]
         return logs if due and len(logs) > 1 and not new_zeros else ()
 
     @property
-    def drift(self) -> Sequence[Finding]:
-        return self._lasting if self._streak >= _LASTING else ()
+    def drift(self) -> Sequence[DriftFinding]:
+        return self._lasting if self._streak >= WATCH.lasting_checks else ()
 
     @property
     def status(self) -> str:

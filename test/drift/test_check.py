@@ -9,8 +9,8 @@ from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.sts3215 import RAD_PER_TICK
 from sim2real_calib.arm.virtual.stepped import play
 from sim2real_calib.cli.main import main
-from sim2real_calib.drift.check import Verdict, check_arm, wander
-from sim2real_calib.drift.evidence import Baseline
+from sim2real_calib.drift.check import Verdict, check_arm
+from sim2real_calib.drift.evidence import Baseline, baseline_scatter
 from sim2real_calib.excitation.simulate import record_virtual
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import Motion, arm_motion
@@ -22,11 +22,11 @@ def baseline(calibrated):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def one_wander(baseline):
+def one_scatter(baseline):
     """All these tests check the same arm, so measure it once."""
     with pytest.MonkeyPatch.context() as patch:
-        measured = wander(baseline)
-        patch.setattr("sim2real_calib.drift.check.wander", lambda _: measured)
+        measured = baseline_scatter(baseline)
+        patch.setattr("sim2real_calib.drift.check.baseline_scatter", lambda _: measured)
         yield
 
 

@@ -4,7 +4,7 @@ import pytest
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.virtual.stepped import play
 from sim2real_calib.calibrate import calibrate
-from sim2real_calib.drift.check import Check, Finding
+from sim2real_calib.drift.check import Check, DriftFinding
 from sim2real_calib.drift.history import History
 from sim2real_calib.drift.recalibrate import check_motion, refit
 from sim2real_calib.drift.watch import Watch
@@ -15,7 +15,7 @@ from sim2real_calib.model.calibration import Calibration
 
 def test_only_the_same_change_three_times_is_drift():
     watch, log = Watch(30), Recording("log", {})
-    heavy, rough = (Check([Finding(kind, None, kind)]) for kind in ("payload", "friction"))
+    heavy, rough = (Check([DriftFinding(kind, None, kind)]) for kind in ("payload", "friction"))
     for check in (heavy, heavy, rough, heavy, Check(), heavy):
         assert not watch.score(log, check)
         assert not watch.drift
