@@ -16,8 +16,9 @@ from sim2real_calib.fit.alignment import Alignment
 from sim2real_calib.fit.pipeline import fit_recordings
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import Recording
+from sim2real_calib.manifest import load_servo_manifest
 from sim2real_calib.model.base import BaseModel
-from sim2real_calib.model.calibration import Calibration, read_manifest
+from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.model.priors import Assumptions
 from sim2real_calib.results.arm_fit import write_folder
 from sim2real_calib.results.folder import ALIGNMENT_NAME
@@ -121,16 +122,16 @@ def _priors_of_unchanged(
     folder: Path, findings: Sequence[DriftFinding], aligned: bool
 ) -> Assumptions:
     """Ordinary motion tells less than a plan, so what has not changed keeps what was known."""
-    manifest = read_manifest(folder)
+    manifest = load_servo_manifest(folder)
     added_kg = sum(finding.amount or 0 for finding in findings if finding.kind == "payload")
-    payload_kg = max(manifest["parameters"]["payload"]["value"] + added_kg, 0)
+    payload_kg = max(manifest.parameters["payload"].value + added_kg, 0)
     assumptions = {("", "payload"): (payload_kg, _PAYLOAD_SIGMA_KG)}
-    for joint in Calibration.load(folder).robot.joints:
+    for joint in manifest.robot_in(folder).joints:
         kinds = {finding.kind for finding in findings if finding.joint in (joint.name, None)}
         for name, causes in _KEPT_UNLESS.items():
-            entry = manifest["joints"][joint.name]["parameters"][name]
+            entry = manifest.joints[joint.name].parameters[name]
             if not (kinds & causes or (name == "offset" and aligned)):
                 unseen = name == "offset" and not joint.gravity_loaded
-                sigma = 0.0 if unseen else (entry["high"] - entry["low"]) / 4  # Of a 95% interval.
-                assumptions[joint.name, name] = (entry["value"], sigma)
+                sigma = 0.0 if unseen else (entry.high - entry.low) / 4  # Of a 95% interval.
+                assumptions[joint.name, name] = (entry.value, sigma)
     return assumptions

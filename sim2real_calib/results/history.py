@@ -19,7 +19,7 @@ from filelock import FileLock
 
 from sim2real_calib.errors import CalibError, InputError
 from sim2real_calib.files import PathLike
-from sim2real_calib.model.calibration import MANIFEST_NAME
+from sim2real_calib.manifest import MANIFEST_NAME
 
 CURRENT_NAME = "current"
 _JOURNAL_NAME = "journal.jsonl"
