@@ -113,11 +113,8 @@ class History(HistoryFolder):
             raise InputError(f"the history {self.root} cannot lie within the calibration {folder}")
 
     def _check_current_is_known(self, folder: Path) -> None:
-        if not self.current and any(each.resolve() != folder for each in self.folders()):
-            raise InputError(
-                f"{self.root} holds calibrations, but nothing says which is current, so there "
-                "is none to judge a new one against. Name it first, with --roll-back NAME."
-            )
+        if any(each.resolve() != folder for each in self.folders()):
+            self.find(CURRENT_NAME)  # Without one, a new calibration would go in unjudged.
 
 
 def compare_models(

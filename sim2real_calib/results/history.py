@@ -49,7 +49,7 @@ def in_use(folder: PathLike) -> Path:
     if (folder / MANIFEST_NAME).exists():
         return folder
     history = HistoryFolder(folder.parent if folder.name == CURRENT_NAME else folder)
-    return history.current or folder
+    return history.find(CURRENT_NAME) if history.folders() else history.current or folder
 
 
 class HistoryFolder:
@@ -67,7 +67,8 @@ class HistoryFolder:
         """The folder in use, under its own name, so that a later switch does not affect it."""
         link = self._link
         if link.is_symlink():
-            return self.root / link.readlink()
+            target = self.root / link.readlink()
+            return target if target.is_dir() else None
         folders, journalled = self.folders(), self._last_journalled()
         if (link / MANIFEST_NAME).exists():
             # Of a calibration that was added twice, prefer the one that the journal names.
@@ -86,6 +87,11 @@ class HistoryFolder:
         folders = {folder.name: folder for folder in self.folders()}
         if found := self.current if name == CURRENT_NAME else folders.get(name):
             return found
+        if name == CURRENT_NAME and folders:
+            raise InputError(
+                f"{self.root} holds the calibrations {', '.join(folders)}, but none is current. "
+                f"Choose one with `sim2real-calib history {self.root} --roll-back NAME`."
+            )
         raise InputError(
             f"{self.root} has no calibration '{name}'. It holds {', '.join(folders) or 'none'}."
         )
@@ -171,7 +177,7 @@ class HistoryFolder:
             else:
                 kept = link.rename(self.new_folder())
                 present = kept if present == link else present
-        if present and present.is_dir() and not link.is_dir():
+        if present and not link.is_dir():
             self._switch_to(present)
 
     @contextmanager

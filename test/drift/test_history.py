@@ -260,3 +260,19 @@ def test_a_folder_of_another_rig_is_refused_by_every_command(calibrated, tmp_pat
     ):
         assert main([*map(str, command)]) == 2
         assert str(refusal.value) in capsys.readouterr().err
+
+
+def test_a_link_whose_folder_was_renamed_is_refused_with_the_cure(two, stale, tmp_path, capsys):
+    (two / "new").rename(two / "renamed")
+    for command in (
+        ("history", two, "--add", stale),
+        ("history", two, "--compare", "old", "current"),
+        ("history", two, "--roll-back", "current"),
+        ("check", two, stale / "bag"),
+        ("export", two / "current", "--to", "portable"),
+        ("replay", two, stale / "bag", "--out", tmp_path / "replay.csv"),
+    ):
+        assert main([*map(str, command)]) == 2
+        assert "--roll-back NAME" in capsys.readouterr().err
+    assert main(["history", str(two), "--roll-back", "renamed"]) == 0
+    assert in_use(two) == two / "renamed"
