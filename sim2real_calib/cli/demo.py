@@ -10,6 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from sim2real_calib.arm.serial_driver import SerialDriver
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import HiddenArm
@@ -44,7 +45,8 @@ def demo(arguments: Namespace) -> int:
     out: Path = arguments.out
     if arguments.dry_run:
         settings = BridgeSettings(reversed_joints=hidden.reversed_joints)
-        print(dry_run(SteppedBus(VirtualArm(hidden)), hidden.calibration(), settings, design, out))
+        driver = SerialDriver(SteppedBus(VirtualArm(hidden)), hidden.calibration())
+        print(dry_run(driver, settings, design, out))
         return 0
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} is in use, and nothing is ever overwritten. Choose another --out.")

@@ -14,6 +14,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from sim2real_calib.arm.bus import Bus, LeRobotBus
 from sim2real_calib.arm.lerobot_calibration import ArmCalibration, find_calibration
+from sim2real_calib.arm.serial_driver import SerialDriver
 from sim2real_calib.cli.terminal import BAR_COLUMNS, confirm, stages
 from sim2real_calib.control.bridge import Bridge, BridgeSettings, Clock, steady_clock
 from sim2real_calib.control.interrupts import Interrupts, abort_on_interrupts, catch_interrupts
@@ -50,7 +51,7 @@ def record(arguments: Namespace) -> int:
                 inputs = load_calibration(arguments), _settings(arguments), _design(arguments)
                 if arguments.dry_run:
                     bus = resources.enter_context(closing(LeRobotBus(arguments.port)))
-                    briefing = dry_run(bus, *inputs, arguments.out)
+                    briefing = dry_run(SerialDriver(bus, inputs[0]), *inputs[1:], arguments.out)
                 else:
                     bag = resources.enter_context(closing(BagWriter(arguments.out)))
                     bus = resources.enter_context(closing(LeRobotBus(arguments.port)))

@@ -12,9 +12,9 @@ from sim2real_calib.arrays import Floats
 from sim2real_calib.logs.recording import Role
 from sim2real_calib.safety.clearance import CLEARANCE, Clearance
 from sim2real_calib.safety.description import ArmDescription, Workspace
-from sim2real_calib.safety.guard import MAX_JUMP_RAD
-from sim2real_calib.safety.preflight import RefusalError, stated
-from sim2real_calib.safety.roll_stop import FEELING_RAD_S, overtravel_rad
+from sim2real_calib.safety.guard import GUARD
+from sim2real_calib.safety.preflight import RefusalError
+from sim2real_calib.safety.roll_stop import ROLL_SEARCH, overtravel_rad
 from sim2real_calib.safety.route import MORE_ROOM, ROUTE, glide, way_out
 from sim2real_calib.safety.statics import Statics
 
@@ -97,7 +97,7 @@ def fit_plan(design: Design, arm: ArmDescription) -> Plan:
             for piece in full_size
         ]
         pieces.insert(0, probe)
-        if not arm.calibration.roll_was_swept:
+        if not arm.servos.roll_was_swept:
             pieces.insert(1, _feel_for_roll_stop(pieces, home_rad, arm))
         if not (problem := _first_problem(pieces, arm, clearance)):
             return Plan((unfold, *pieces, fold), arm.workspace, scale)
@@ -115,7 +115,7 @@ def _feel_for_roll_stop(pieces: Sequence[Piece], home_rad: Floats, arm: ArmDescr
     for roll_rad in rolls_rad.max() + beyond_rad, rolls_rad.min() - beyond_rad:
         end_rad = home_rad.copy()
         end_rad[ROLL] = np.clip(roll_rad, arm.envelope.low_rad[ROLL], arm.envelope.high_rad[ROLL])
-        rows = math.ceil(abs(end_rad[ROLL] - home_rad[ROLL]) / FEELING_RAD_S / STEP_S) + 1
+        rows = math.ceil(abs(end_rad[ROLL] - home_rad[ROLL]) / ROLL_SEARCH.speed_rad_s / STEP_S) + 1
         legs_rad += [np.linspace(home_rad, end_rad, rows), _gently(end_rad, home_rad)]
     return Piece("feel for the roll's stop", "transit", np.concatenate(legs_rad))
 
@@ -129,16 +129,15 @@ def _first_problem(
         if (outside := (arm.envelope.clip(angles_rad) != angles_rad).any(axis=0)).any():
             joint = JOINTS[outside.argmax()]
             return f"{joint} would come too near its stop {where}. {RECALIBRATE}"
-        if np.abs(np.diff(angles_rad, axis=0)).max(initial=0) > MAX_JUMP_RAD:
+        if np.abs(np.diff(angles_rad, axis=0)).max(initial=0) > GUARD.max_jump_rad:
             return f"a step {where} is too large for the guard."
         shares = statics.lifting_share(angles_rad[:: PLAN.rows_per_load_check]).max(axis=0)
         if shares.max() > 1:
-            joint = JOINTS[shares.argmax()]
-            limits = [stated(arm.registers[joint], r) for r in ("Torque_Limit", "Overload_Torque")]
+            weakest = shares.argmax()
             return (
-                f"{joint} would need {shares.max():.0%} of the torque that it has on "
-                f"{arm.supply_v:.1f} V {where}. Lighten the payload. Its {' and its '.join(limits)}"
-                ", where a new servo has 1000 and 80."
+                f"{JOINTS[weakest]} would need {shares.max():.0%} of the torque that it has on "
+                f"{arm.supply_v:.1f} V {where}. Lighten the payload. "
+                f"{arm.servos.torque_limits[weakest]}"
             )
         if obstacle := clearance.obstacle(angles_rad, CLEARANCE.plan_margins):
             return f"{obstacle} {where}. {MORE_ROOM}"

@@ -8,8 +8,7 @@ import mujoco
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from sim2real_calib.arm.bus import Bus
-from sim2real_calib.arm.lerobot_calibration import ArmCalibration
+from sim2real_calib.arm.driver import Driver
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.control.bridge import Bridge, BridgeSettings, steady_clock
 from sim2real_calib.errors import InputError
@@ -24,11 +23,9 @@ _ROWS_PER_FRAME = 8
 _CORNERS = np.array(list(itertools.product((-1, 1), repeat=3)))
 
 
-def dry_run(
-    bus: Bus, calibration: ArmCalibration, settings: BridgeSettings, design: Design, out: Path
-) -> str:
+def dry_run(driver: Driver, settings: BridgeSettings, design: Design, out: Path) -> str:
     """Make every check, write the page beside ``out``, and return what to tell the user."""
-    arm = Bridge(bus, calibration, settings, steady_clock(), lambda *_: None).arm
+    arm = Bridge(driver, settings, steady_clock(), lambda *_: None).arm
     plan = fit_plan(design, arm)
     page = out if out.suffix == ".html" else Path(f"{out}.html")
     try:

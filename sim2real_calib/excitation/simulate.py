@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+from sim2real_calib.arm.serial_driver import SerialDriver
 from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.arm.virtual.stepped import SteppedBus
@@ -38,7 +39,8 @@ class SimulatedRun:
         self._log: list[tuple[Topic, bytes, int]] = []
         self.bus = SteppedBus(arm)
         settings = settings or BridgeSettings(reversed_joints=arm.hidden.reversed_joints)
-        self.bridge = Bridge(self.bus, arm.calibration, settings, self.now_ns, self._publish)
+        driver = SerialDriver(self.bus, arm.calibration)
+        self.bridge = Bridge(driver, settings, self.now_ns, self._publish)
         self.plan = fit_plan(find_design(plan) if isinstance(plan, str) else plan, self.bridge.arm)
         self.player = Player(self.plan, self._publish)
 

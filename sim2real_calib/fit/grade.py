@@ -330,13 +330,11 @@ def _waves(path_rad: Floats, speed_rad_s: Floats, joint: int) -> Floats:
 
 
 def _windows(robot: Robot, log: int, motion: Motion) -> Iterator[Window]:
-    starts_s = np.arange(motion.time_s[0] + WINDOWS.lead_in_s, motion.time_s[-1], GRADE.window_s)
-    for start_s in starts_s.tolist():
-        part = motion.between(start_s - WINDOWS.lead_in_s, start_s + GRADE.window_s)
-        if len(part.time_s) and part.duration_s > WINDOWS.lead_in_s + GRADE.step_s:
-            yield Window(
-                robot, log, part, float(part.time_s[0]) + WINDOWS.lead_in_s, held_out=False
-            )
+    lead_in_s = WINDOWS.lead_in_s
+    for start_s in np.arange(motion.time_s[0] + lead_in_s, motion.time_s[-1], GRADE.window_s):
+        part = motion.between(start_s - lead_in_s, start_s + GRADE.window_s)
+        if len(part.time_s) and part.duration_s > lead_in_s + GRADE.step_s:
+            yield Window(robot, log, part, float(part.time_s[0]) + lead_in_s, held_out=False)
 
 
 def _resampled(window: Window) -> tuple[Floats, Floats, Floats]:
@@ -357,9 +355,7 @@ def _forecast(windows: Sequence[Window], values: Values) -> tuple[dict[str, Info
     robot = windows[0].robot
     space = space_about(values, robot)
     sample = most_informative(windows, GRADE.sample_s)
-    motions = {
-        each: LinearisedMotion(each.motion, values, WINDOWS.lead_in_s, robot) for each in sample
-    }
+    motions = {w: LinearisedMotion(w.motion, values, WINDOWS.lead_in_s, robot) for w in sample}
     covariance = prior = np.eye(space.size)
     # A short first pass finds the axes along which the second can take clear slopes.
     for chosen in (most_informative(sample, GRADE.pilot_s), sample):

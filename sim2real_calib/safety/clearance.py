@@ -168,13 +168,13 @@ def assumed_frames(arm: ArmDescription) -> JointFrames:
     offsets_rad[PAN] = -arm.signs[PAN] * (arm.workspace.pan_zero_rad or 0)
     for index, joint in enumerate(SO101.joints):
         if joint.jaws_rad:
-            offsets_rad[index] = joint.jaws_rad[0] + arm.calibration.half_range_rad[index]
+            offsets_rad[index] = joint.jaws_rad[0] + arm.servos.half_range_rad[index]
     return JointFrames(arm.signs, offsets_rad)
 
 
 def _possible_pans(arm: ArmDescription) -> list[tuple[int, float]]:
     """Return signs and zeros. The zero is the middle of a sweep, which may be short on one side."""
-    short_rad = np.abs(SO101.joints[PAN].stops_rad).max() - arm.calibration.half_range_rad[PAN]
+    short_rad = np.abs(SO101.joints[PAN].stops_rad).max() - arm.servos.half_range_rad[PAN]
     error_rad = max(CLEARANCE.pan_error_rad, short_rad)
     count = 1 + 2 * math.ceil(error_rad / CLEARANCE.pan_error_rad)
     return list(itertools.product((1, -1), np.linspace(-error_rad, error_rad, count).tolist()))

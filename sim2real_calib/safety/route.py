@@ -53,7 +53,7 @@ def way_out(arm: ArmDescription) -> list[Floats]:
     little about where the desk is clear and the cables are slack.
     """
     home_rad, turning = arm.signs * SO101.poses_rad["home"], [PAN, ROLL]
-    room_rad = arm.calibration.half_range_rad[turning] - ROUTE.turning_room_rad
+    room_rad = arm.servos.half_range_rad[turning] - ROUTE.turning_room_rad
     home_rad[turning] = arm.rest_rad[turning].clip(-room_rad, room_rad)
     return [arm.rest_rad, arm.rest_rad + arm.signs * ROUTE.first_move_rad, home_rad]
 

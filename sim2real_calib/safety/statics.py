@@ -9,8 +9,7 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from sim2real_calib.arm.so101 import JOINTS, SO101
-from sim2real_calib.arm.sts3215 import RAD_PER_TICK
+from sim2real_calib.arm.so101 import SO101
 from sim2real_calib.arrays import Floats
 from sim2real_calib.safety.description import ArmDescription
 
@@ -44,21 +43,14 @@ OFFSET_CASES_RAD = STATICS.offset_rad * np.array([(0, 0, 0), *itertools.product(
 
 
 class Statics:
-    """An arm's static loads. Poses are in the arm's frame, with the joints on their last axis.
-
-    Attributes:
-        duty_per_rad: The drive with which each servo answers an error.
-        overload_duty: The drive at which each servo gives up, or can give no more.
-    """
+    """An arm's static loads. Poses are in the arm's frame, with the joints on their last axis."""
 
     def __init__(self, arm: ArmDescription) -> None:
-        registers = [arm.registers[joint] for joint in JOINTS]
-        self.duty_per_rad = np.array([r["P_Coefficient"] for r in registers]) / 4000 / RAD_PER_TICK
-        self.overload_duty = np.array(
-            [min(r["Overload_Torque"] / 100 or 1, r["Torque_Limit"] / 1000) for r in registers]
-        )
-        self._signs = arm.signs
+        self._servos, self._signs = arm.servos, arm.signs
         self._stall_nm = STATICS.stall_nm_per_v * arm.supply_v
+        # The largest error with which a joint can hold a load, and not be let go for overload.
+        carrying_duty = STATICS.carrying_share * arm.servos.overload_duty
+        self.carrying_error_rad = carrying_duty / arm.servos.duty_per_rad
         moments_kgm, links_m = _planar_links()
         self._links_m = links_m + np.array([0, 0, arm.workspace.tool_length_m])
         self._moments_kgm = moments_kgm + arm.workspace.payload_kg * self._links_m
@@ -76,13 +68,14 @@ class Statics:
 
     def sag_rad(self, poses_rad: Floats) -> Floats:
         """Return how far from its goals the arm hangs, for each of ``OFFSET_CASES_RAD``."""
-        return np.asarray(self.gravity_nm(poses_rad) / (self._stall_nm * self.duty_per_rad))
+        return np.asarray(self.gravity_nm(poses_rad) / (self._stall_nm * self._servos.duty_per_rad))
 
     def lifting_share(self, poses_rad: Floats) -> Floats:
         """Return the share of its overload duty that a weak servo needs to lift the arm here."""
         load_nm = np.abs(self.gravity_nm(poses_rad)).max(axis=0)
         needed_nm = (1 + STATICS.load_friction) * load_nm + STATICS.usual_friction_nm
-        return np.asarray(needed_nm / (STATICS.weakest_share * self._stall_nm * self.overload_duty))
+        most_nm = STATICS.weakest_share * self._stall_nm * self._servos.overload_duty
+        return np.asarray(needed_nm / most_nm)
 
     def explained_duty(self, pose_rad: Floats) -> tuple[Floats, Floats]:
         """Return the least and the most drive that slow, free motion can take in this pose.
@@ -124,8 +117,7 @@ class Relief:
 
     def catch(self, goal_rad: Floats, position_rad: Floats) -> Floats:
         """Return goals that lift again where a relieved joint sinks, since it bore a load."""
-        goal_rad = goal_rad.copy()
-        most_rad = STATICS.carrying_share * self._statics.overload_duty / self._statics.duty_per_rad
+        goal_rad, most_rad = goal_rad.copy(), self._statics.carrying_error_rad
         for index, (stood_rad, before_rad) in list(self._lifted_at_rad.items()):
             sunk_rad = (stood_rad - position_rad[index]) * np.sign(before_rad - stood_rad)
             if sunk_rad > STATICS.sinking_rad:
