@@ -282,14 +282,9 @@ def _open_gripper(
     if units == "ticks" or (step and step.matches(_TICK[units])):
         return None
     if step:
-        wide = min(
-            _GRIPPER_SCALES, key=lambda s: abs(math.log(s / step.size / _USUAL_SPANS[GRIPPER]))
-        )
-    elif (
-        usual
-        and values.max() <= usual
-        and (usual > LOG_LIMITS.max_angle_rad) == (units == "degrees")
-    ):
+        expected = step.size * _USUAL_SPANS[GRIPPER]
+        wide = min(_GRIPPER_SCALES, key=lambda scale: abs(math.log(scale / expected)))
+    elif usual and values.max() <= usual and (usual == 100) == (units == "degrees"):
         wide = usual  # Percent go with degrees, and smaller scales with radians.
     else:
         return None

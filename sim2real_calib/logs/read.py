@@ -19,8 +19,6 @@ _HUB_ID = re.compile(r"\w[\w-]*/\w[\w.-]*(?<!\.csv)")
 def read_log(path: PathLike, options: ReadOptions = INFER) -> Recording:
     """Read a log of any format. A data set is one recording, with gaps between its episodes."""
     with reading(path := Path(path)):
-        if (path / "bag").is_dir():  # A calibration folder.
-            path /= "bag"
         return _choose_reader(path)(path, options)
 
 
@@ -51,6 +49,8 @@ def _choose_reader(path: Path) -> Callable[[Path, ReadOptions], Recording]:
         raise InputError("give the data set's whole folder, the one that holds meta/info.json")
     if (path / "state_motor.csv").is_file():
         return read_sage
+    if (path / "bag").is_dir():  # A calibration folder.
+        return lambda folder, options: _choose_reader(folder / "bag")(folder / "bag", options)
     if bag_file or (path.is_dir() and any(_BAG_FILE.fullmatch(f.name) for f in path.iterdir())):
         from sim2real_calib.logs.rosbag.reader import read_bag
 

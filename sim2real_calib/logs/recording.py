@@ -138,19 +138,12 @@ class Recording:
 
 @dataclass(frozen=True)
 class Motion:
-    """Commands and readings on one clock, with a column for each joint.
+    """Commands and readings on one clock, with a column for each joint."""
 
-    Attributes:
-        command_time_s: When each row of commands was sent. It holds until the next.
-        commands: The commands.
-        time_s: When each row of readings was taken.
-        readings: The readings, NaN where one is missing.
-    """
-
-    command_time_s: Floats
+    command_time_s: Floats  # When each row of commands was sent. It holds until the next.
     commands: Floats
-    time_s: Floats
-    readings: Floats
+    time_s: Floats  # When each row of readings was taken.
+    readings: Floats  # NaN where one is missing.
 
     @property
     def duration_s(self) -> float:

@@ -43,6 +43,9 @@ class ScreeningConfig:
     lags_s: tuple[float, ...] = (0.0, 0.1, 0.2, 0.4)  # at one of these lags.
     max_astray: int = 2  # A log is refused if more joints do not.
     repeat_rows: int = 20  # So many changing readings in a row do not recur by chance.
+    # Logs may share one in so many such runs, as simulated arms do on leaving the rest pose.
+    shared_one_in: int = 2
+    data_set_one_in: int = 10
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,8 @@ def _check_settings(recordings: Sequence[Recording]) -> None:
             )
     described = [recording for recording in recordings if recording.registers]
     for other in described[1:]:
-        for joint, name in other_settings(described[0].registers, other.registers).items():
+        if differing := other_settings(described[0].registers, other.registers):
+            joint, name = next(iter(differing.items()))
             raise InputError(
                 f"{described[0].name} and {other.name} cannot share a model: {joint} had another "
                 f"{name}. Fit only logs taken with the same settings and LeRobot calibration."
@@ -152,8 +156,8 @@ def _check_overlap(recordings: Sequence[Recording], motions: Sequence[Motion]) -
         starts = np.flatnonzero(chosen & np.diff(readings, axis=0).any(axis=1))
         starts = starts[starts + length < len(rows)]
         keys = {hash(rows[row : row + length].tobytes()) for row in starts}
-        # Two runs of a simulated arm can share their way out of the rest pose.
-        allowed = max(min(len(keys), len(owners)) / (10 if recording.nominal_fps else 2), 2)
+        one_in = SCREENING.data_set_one_in if recording.nominal_fps else SCREENING.shared_one_in
+        allowed = max(min(len(keys), len(owners)) / one_in, 2)
         if len(shared := keys & owners.keys()) > allowed:
             raise InputError(
                 f"{recording.name} repeats the readings of {owners[shared.pop()]}. "

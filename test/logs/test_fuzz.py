@@ -198,7 +198,7 @@ def test_our_own_messages(tmp_path):
                     writer.write(topic, data, 1)
         inspect(writer.folder)
         for joint, registers in read_log(writer.folder).registers.items():
-            assert registers.keys() >= run.bridge.arm.registers[joint].keys()
+            assert registers.keys() >= run.bridge.arm.servos.settings["registers"][joint].keys()
             assert all(isinstance(value, int) for value in registers.values())
 
     fuzz(attempt)

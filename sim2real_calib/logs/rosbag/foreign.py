@@ -14,27 +14,12 @@ import numpy as np
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats, Ints
 from sim2real_calib.errors import InputError
-from sim2real_calib.logs.conventions import (
-    ARM_JOINTS,
-    GRIPPER,
-    choose_arm,
-    is_of_arm,
-    split_arms,
-    to_mid_range,
-    to_radians,
-    whole_arms,
-)
+from sim2real_calib.logs import conventions
+from sim2real_calib.logs.conventions import ARM_JOINTS, GRIPPER, split_arms
 from sim2real_calib.logs.options import ReadOptions
 from sim2real_calib.logs.recording import Channel, Recording
+from sim2real_calib.logs.rosbag import topics
 from sim2real_calib.logs.rosbag.storage import RawTopic
-from sim2real_calib.logs.rosbag.topics import (
-    ARRAY,
-    CONTROLLER_STATE,
-    JOINT_STATE,
-    JOINT_TYPES,
-    NS_PER_S,
-    TRAJECTORY,
-)
 
 _COMMAND = re.compile(r"command|cmd|goal|target|desired|action|setpoint")
 _NOT_POSITIONS = re.compile(r"velocity|effort|torque")
@@ -78,10 +63,10 @@ class JointMessage(NamedTuple):
 
 
 def read_foreign(
-    name: str, topics: Mapping[str, RawTopic], options: ReadOptions, notes: Sequence[str]
+    name: str, found: Mapping[str, RawTopic], options: ReadOptions, notes: Sequence[str]
 ) -> Recording:
     """Choose the topics of states and commands, and put them on one clock, in our frame."""
-    state, arm, commands = _choose_streams(topics, options)
+    state, arm, commands = _choose_streams(found, options)
     times_ns, clock_notes = _common_times_ns([state, *commands])
     origin_ns = int(times_ns[0].min())
     read_s, *sent_s = ((each - origin_ns) / 1e9 for each in times_ns)
@@ -91,7 +76,7 @@ def read_foreign(
     goals: dict[str, Channel] = {}
     for stream, time_s in zip(commands, sent_s, strict=True):
         joints = {j: key for j, key in stream.joints(arm).items() if j in readings}
-        if stream.raw.type == TRAJECTORY:
+        if stream.raw.type == topics.TRAJECTORY:
             # Its stamps are on the controller's clock, as those of the states are.
             wait_s = (stream.stamps_ns - state.stamps_ns[0]) / 1e9 + read_s[0] - time_s
             due = (stream.stamps_ns > 0) & (np.abs(wait_s) < FOREIGN_BAG.max_wait_s)
@@ -107,20 +92,22 @@ def read_foreign(
     if GRIPPER in readings and GRIPPER not in goals:
         notes.append("It has no commands for the gripper, which is not fitted.")
     recording = Recording(name, _while_driven(readings, goals), notes=tuple(notes))
-    return to_mid_range(to_radians(recording, options))
+    return conventions.to_mid_range(conventions.to_radians(recording, options))
 
 
 def decode(kind: str, data: bytes) -> JointMessage:
     """Read as far as the positions. What follows differs between ROS releases."""
     cursor = _Cursor(data)
-    if kind == ARRAY:
+    if kind == topics.ARRAY:
         for _ in range(cursor.count()):  # The layout's dimensions.
             cursor.text(), cursor.count(), cursor.count()
         padding = cursor.count()
         return JointMessage(0, (), cursor.floats()[padding:])
     stamp_ns, _frame = cursor.time_ns(), cursor.text()
     names = tuple([cursor.text() for _ in range(cursor.count())])
-    if kind != TRAJECTORY:  # A controller's state starts with its reference, the goal that it sent.
+    if (
+        kind != topics.TRAJECTORY
+    ):  # A controller's state starts with its reference, the goal that it sent.
         return JointMessage(stamp_ns, names, cursor.floats())
     points = []
     for _ in range(cursor.count()):
@@ -142,7 +129,7 @@ class _Cursor:
         return int(struct.unpack_from(self._order + "I", self._data, start)[0])
 
     def time_ns(self) -> int:
-        return self.count() * NS_PER_S + self.count()
+        return self.count() * topics.NS_PER_S + self.count()
 
     def text(self) -> str:
         length = self.count()
@@ -194,17 +181,17 @@ class Stream:
 
 
 def _choose_streams(
-    topics: Mapping[str, RawTopic], options: ReadOptions
+    found: Mapping[str, RawTopic], options: ReadOptions
 ) -> tuple[Stream, dict[str, str], list[Stream]]:
     """Return the states, the arm's joint names in them, and commands for disjoint joints."""
-    streams = {n: Stream(n, raw) for n, raw in topics.items() if raw.type in JOINT_TYPES}
+    streams = {n: Stream(n, raw) for n, raw in found.items() if raw.type in topics.JOINT_TYPES}
     if not streams:
-        listed = [f"{name} ({topic.count})" for name, topic in sorted(topics.items())]
+        listed = [f"{name} ({topic.count})" for name, topic in sorted(found.items())]
         more = f" and {len(listed) - _LISTED} more" if listed[_LISTED:] else ""
         held = f"only messages on {', '.join(listed[:_LISTED])}{more}"
         raise InputError(f"it has no joint states, {held if listed else 'nor any other'}")
     state = _find_state(streams, options)
-    arm = choose_arm(state.names, options.arm)
+    arm = conventions.choose_arm(state.names, options.arm)
     commands = [_named(streams, name) for name in options.command_topics]
     commands = commands or _find_commands(streams, state, arm, options)
     driven = [joint for stream in commands for joint in stream.joints(arm)]
@@ -235,11 +222,11 @@ def _find_state(streams: Mapping[str, Stream], options: ReadOptions) -> Stream:
     states = [
         stream
         for stream in streams.values()
-        if stream.raw.type == JOINT_STATE and not _COMMAND.search(stream.name)
+        if stream.raw.type == topics.JOINT_STATE and not _COMMAND.search(stream.name)
     ]
     if not states:
         raise InputError(f"none of {', '.join(streams)} looks like states. Give --state-topic.")
-    states = [stream for stream in states if whole_arms(stream.names)] or states[:1]
+    states = [stream for stream in states if conventions.whole_arms(stream.names)] or states[:1]
     states = _of_arm([s for s in states if not _LEADER.search(s.name)] or states, options.arm)
     if len(states) > 1:
         names = ", ".join(stream.name for stream in states)
@@ -250,23 +237,24 @@ def _find_state(streams: Mapping[str, Stream], options: ReadOptions) -> Stream:
 def _find_commands(
     streams: Mapping[str, Stream], state: Stream, arm: Mapping[str, str], options: ReadOptions
 ) -> list[Stream]:
+    controller_types = (topics.TRAJECTORY, topics.CONTROLLER_STATE)
     found = [
         stream
         for stream in streams.values()
         if stream is not state
-        and (stream.raw.type in (TRAJECTORY, CONTROLLER_STATE) or _COMMAND.search(stream.name))
+        and (stream.raw.type in controller_types or _COMMAND.search(stream.name))
         and not _NOT_POSITIONS.search(stream.name)
         and stream.joints(arm)
     ]
     # A controller's own account of its goals beats one rebuilt from its input.
-    reporting = {_namespace(s) for s in found if s.raw.type == CONTROLLER_STATE}
-    found = [s for s in found if s.raw.type != TRAJECTORY or _namespace(s) not in reporting]
+    reporting = {_namespace(s) for s in found if s.raw.type == topics.CONTROLLER_STATE}
+    found = [s for s in found if s.raw.type != topics.TRAJECTORY or _namespace(s) not in reporting]
     beside = [stream for stream in found if stream.name.startswith(f"{_namespace(state)}/")]
     return _of_arm(beside or found, options.arm)
 
 
 def _of_arm(streams: Sequence[Stream], arm: str | None) -> list[Stream]:
-    return [stream for stream in streams if arm and is_of_arm(stream.name, arm)] or list(streams)
+    return [s for s in streams if arm and conventions.is_of_arm(s.name, arm)] or list(streams)
 
 
 def _namespace(stream: Stream) -> str:
@@ -304,7 +292,7 @@ def _stamped(stream: Stream) -> bool:
     ticking = stamps_ns.all() and len(np.unique(stamps_ns)) > FOREIGN_BAG.distinct_share * len(
         stamps_ns
     )
-    return bool(ticking) and stream.raw.type != TRAJECTORY
+    return bool(ticking) and stream.raw.type != topics.TRAJECTORY
 
 
 def _channels(stream: Stream, time_s: Floats, joints: Mapping[str, str]) -> dict[str, Channel]:

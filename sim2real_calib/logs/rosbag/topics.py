@@ -6,6 +6,7 @@ keys may be added, but any other change needs a new ``FORMAT``.
 
 import json
 import math
+import re
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -76,9 +77,12 @@ class JointSample:
 
     def encode(self) -> bytes:
         arrays = (self.position_rad, self.speed_rad_s, self.duty)
-        if self.joints == JOINTS and (layout := _LAYOUTS.get(tuple(map(len, arrays)))):
-            return layout.fill(self.stamp_ns, arrays)
-        return self.serialize()
+        if self.joints != JOINTS or not (fixed := _FIXED_PARTS.get(tuple(map(len, arrays)))):
+            return self.serialize()
+        data = fixed[0] + _STAMP.pack(*divmod(self.stamp_ns, NS_PER_S))
+        for part, array in zip(fixed[1:-1], arrays, strict=False):
+            data += part + np.asarray(array, float).tobytes()
+        return data + fixed[-1]
 
     def serialize(self) -> bytes:
         """Encode any sample. For the two usual shapes, ``encode`` is several times faster."""
@@ -98,26 +102,6 @@ class JointSample:
         return cls(
             stamp_ns, message.position, message.velocity, message.effort, tuple(message.name)
         )
-
-
-class _Layout:
-    """The bytes of a JointState of one shape, which differ only in the stamp and the numbers."""
-
-    def __init__(self, sizes: tuple[int, ...]) -> None:
-        marks = [np.full(size, index + math.pi) for index, size in enumerate(sizes)]
-        data = JointSample(0, marks[0], marks[1], marks[2]).serialize()
-        self._header, data = data[:4], data[4 + _STAMP.size :]
-        self._fillers = []  # What comes before each array.
-        for mark in filter(len, marks):
-            filler, _, data = data.partition(mark.tobytes())
-            self._fillers.append(filler)
-        self._tail = data
-
-    def fill(self, stamp_ns: int, arrays: tuple[Floats, ...]) -> bytes:
-        data = self._header + _STAMP.pack(*divmod(stamp_ns, NS_PER_S))
-        for filler, array in zip(self._fillers, arrays, strict=False):
-            data += filler + np.asarray(array, float).tobytes()
-        return data + self._tail
 
 
 @dataclass(frozen=True)
@@ -170,6 +154,13 @@ def _header(stamp_ns: int) -> object:
     return _STORE.types["std_msgs/msg/Header"](stamp, "")
 
 
-_LAYOUTS: dict[tuple[int, ...], _Layout] = {
-    sizes: _Layout(sizes) for sizes in ((6, 0, 0), (6, 6, 6))
-}
+def _fixed_parts(sizes: tuple[int, ...]) -> list[bytes]:
+    """Return what surrounds the stamp and the numbers of a JointState with such arrays."""
+    marks = [np.full(size, index + math.pi) for index, size in enumerate(sizes)]
+    data = JointSample(0, marks[0], marks[1], marks[2]).serialize()
+    numbers = b"|".join(re.escape(mark.tobytes()) for mark in marks if mark.size)
+    return [data[:4], *re.split(numbers, data[4 + _STAMP.size :])]
+
+
+_USUAL_SIZES: list[tuple[int, ...]] = [(len(JOINTS), 0, 0), (len(JOINTS),) * 3]
+_FIXED_PARTS = {sizes: _fixed_parts(sizes) for sizes in _USUAL_SIZES}

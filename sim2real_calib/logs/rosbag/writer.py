@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import IO, Protocol, cast
+from typing import IO, cast
 
 import yaml
 from mcap.writer import Writer
@@ -18,15 +18,7 @@ from sim2real_calib.logs.rosbag.topics import RECORDED, SENT_COMMANDS, Topic
 
 FLUSH_INTERVAL_NS = 200_000_000  # docs/bags.md promises that a killed writer loses no more.
 
-
-class Storage(Protocol):
-    """A new rosbag2 folder with the topics in ``RECORDED``."""
-
-    def write(self, topic: Topic, data: bytes, stamp_ns: int) -> None:
-        """Append one CDR message."""
-
-    def close(self) -> None:
-        """Complete the folder."""
+type Storage = McapStorage | Rosbag2Storage
 
 
 class McapStorage:
