@@ -23,7 +23,7 @@ from sim2real_calib.excitation.simulate import record_virtual
 from sim2real_calib.logs.csv_log import write_csv
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import Recording, arm_motion
-from sim2real_calib.logs.windows import LEAD_IN_S
+from sim2real_calib.logs.windows import WINDOWS
 
 _SEEDS = 6
 VIRTUAL_SEEDS = range(1000, 1020)
@@ -98,7 +98,9 @@ def _ours(folder: Path, scored: Sequence[Path]) -> dict[str, Floats]:
 
 def _write_held_out(recording: Recording, path: Path) -> None:
     held_out = [segment for segment in recording.segments if segment.role == "held_out"]
-    motion = arm_motion(recording).between(held_out[0].start_s - LEAD_IN_S, held_out[-1].end_s)
+    motion = arm_motion(recording).between(
+        held_out[0].start_s - WINDOWS.lead_in_s, held_out[-1].end_s
+    )
     columns = {"cmd": motion.commands_at(motion.time_s), "pos": motion.readings}
     named = {f"{j}_{kind}": x[:, i] for i, j in enumerate(JOINTS) for kind, x in columns.items()}
     write_csv(path, motion.time_s, named)

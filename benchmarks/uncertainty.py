@@ -21,8 +21,8 @@ from sim2real_calib.fit.alignment import POSES_RAD, Alignment
 from sim2real_calib.fit.pipeline import ArmFit, fit_recordings
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import Recording, arm_motion
+from sim2real_calib.manifest import load_servo_manifest
 from sim2real_calib.model.base import BaseModel
-from sim2real_calib.model.calibration import read_manifest
 from sim2real_calib.model.replay import predict
 
 type Line = tuple[str, str]
@@ -151,18 +151,9 @@ def _mapped(recording: Recording, signs: Floats, shifts_rad: Floats | float = 0.
 
 
 def _agreement(folder: Path, other: Path) -> float:
-    ours, theirs = (
-        [
-            entry
-            for owner in (each, *each["joints"].values())
-            for entry in owner["parameters"].values()
-        ]
-        for each in (read_manifest(folder), read_manifest(other))
-    )
+    ours, theirs = (load_servo_manifest(each).all_parameters.values() for each in (folder, other))
     pairs = zip(ours, theirs, strict=True)
-    return float(
-        np.mean([a["low"] <= b["value"] <= a["high"] for a, b in pairs if a["low"] < a["high"]])
-    )
+    return float(np.mean([a.low <= b.value <= a.high for a, b in pairs if a.low < a.high]))
 
 
 def _band_coverage(folder: Path) -> float:

@@ -119,7 +119,7 @@ def check_alignment(alignment: Alignment, logs: Sequence[Recording]) -> None:
                 f"the alignment was taken under another LeRobot calibration of {stale[0]} than "
                 f"{log.name}. Run `sim2real-calib align` again."
             )
-        if log.units.startswith("encoder ticks") and not log.half_ranges_rad:
+        if log.zero_at_half_turn:
             raise InputError(
                 f"{log.name} is in ticks, so an alignment needs --lerobot-calibration too"
             )

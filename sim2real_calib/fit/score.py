@@ -182,9 +182,7 @@ def errors_by_segment(
         recording, time_s = recordings[replay.window.log], replay.window.motion.time_s
         errors_rad = replay.errors_rad("full")
         status = "held out" if replay.window.held_out else "fitted"
-        spans = [
-            (each.name.partition(":")[0], each.start_s, each.end_s) for each in recording.segments
-        ]
+        spans = [(each.family, each.start_s, each.end_s) for each in recording.segments]
         for name, start_s, end_s in spans or [(recording.name, -np.inf, np.inf)]:
             rows = errors_rad[(start_s <= time_s) & (time_s < end_s)]
             if np.isfinite(rows).any():

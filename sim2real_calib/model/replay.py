@@ -24,8 +24,9 @@ from sim2real_calib.logs.recording import (
     moving_average,
     split_episodes,
 )
+from sim2real_calib.manifest import ServoManifest, load_servo_manifest
 from sim2real_calib.model.base import BaseModel
-from sim2real_calib.model.calibration import Calibration, load_samples, read_manifest
+from sim2real_calib.model.calibration import Calibration, load_samples
 from sim2real_calib.model.full import Servos
 from sim2real_calib.model.loads import Mounting
 from sim2real_calib.model.residual import Residual
@@ -57,6 +58,11 @@ class ErrorBound:
 
     at_rest_rad: Floats
     per_speed_s: Floats
+
+    @classmethod
+    def stored_in(cls, manifest: ServoManifest) -> Self:
+        entries = [joint.leftover for joint in manifest.joints.values()]
+        return cls(*np.transpose([(each.at_rest_rad, each.per_speed_s) for each in entries]))
 
     @classmethod
     def from_manifest(cls, manifest: Mapping[str, Any]) -> Self:
@@ -156,7 +162,7 @@ def _half_width_rad(
     members = load_members(folder, calibration)
     surrogate = Surrogate(base, Mounting(calibration.signs, calibration.offsets_rad, 0), predicted)
     spread_rad = unknown_rad(surrogate.predict(Candidates(members, "full")))
-    bound = ErrorBound.from_manifest(read_manifest(folder))
+    bound = ErrorBound.stored_in(load_servo_manifest(folder))
     return np.asarray(np.hypot(bound.along(predicted.time_s, predicted.readings), spread_rad))
 
 

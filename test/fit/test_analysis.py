@@ -7,8 +7,9 @@ from sim2real_calib.arm.so101 import SO101
 from sim2real_calib.fit.score import Replay, likely_cause, spectra, tip_error_mm
 from sim2real_calib.logs.recording import Motion
 from sim2real_calib.logs.windows import Window
+from sim2real_calib.manifest import load_servo_manifest
 from sim2real_calib.model.base import BaseModel
-from sim2real_calib.model.calibration import Calibration, read_manifest
+from sim2real_calib.model.calibration import Calibration
 
 TIME_S = np.arange(0, 30, 0.01)
 
@@ -60,6 +61,6 @@ def test_each_cause_of_error_is_named(errors_rad, repeat_rad, at_bound, flawed, 
 
 
 def test_a_plans_repeat_gives_the_arms_repeatability(calibrated):
-    manifest = read_manifest(calibrated)
-    assert 0 < manifest["repeatability_deg"]["arm"] < 0.1
-    assert "steps, fitted" in [segment["name"] for segment in manifest["segments"]]
+    manifest = load_servo_manifest(calibrated)
+    assert 0 < manifest.repeatability_deg["arm"] < 0.1
+    assert "steps, fitted" in [segment.name for segment in manifest.segments]

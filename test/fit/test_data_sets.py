@@ -8,8 +8,9 @@ from sim2real_calib.estimation.parameters import Space
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import Motion
 from sim2real_calib.logs.screening import screen
+from sim2real_calib.manifest import load_servo_manifest
 from sim2real_calib.model.base import BaseModel
-from sim2real_calib.model.calibration import Calibration, read_manifest
+from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.model.full import Servos
 from sim2real_calib.model.priors import FULL
 from sim2real_calib.model.surrogate import STEP_S
@@ -24,7 +25,7 @@ def test_real_teleoperation_is_inspected_fitted_and_replayed(shared, tmp_path, c
     assert run("inspect", log) == 0
     assert "49.6 s in 4 episodes" in capsys.readouterr().out
     assert run("fit", log, "--out", tmp_path) == 0
-    errors = read_manifest(tmp_path)["held_out"]["error_deg"]
+    errors = load_servo_manifest(tmp_path).held_out.error_deg
     assert max(errors["full"]["arm"], errors["drop_in"]["arm"]) < errors["stock"]["arm"] / 3
     assert run("replay", tmp_path, log, "--episodes", "1,3", "--out", tmp_path / "p.csv") == 0
     assert set(np.genfromtxt(tmp_path / "p.csv", delimiter=",", names=True)["episode"]) == {1, 3}
@@ -43,7 +44,7 @@ def test_a_loop_that_ran_slower_than_its_stamps_is_named(tmp_path, fps):
     steps = np.random.default_rng(0).uniform(-0.3, 0.3, (40, 6)).repeat(15, axis=0)
     log = write_data_set(tmp_path / "a", [in_units(on_ticks(teleoperate(steps), 4), "degrees")])
     assert run("fit", log, "--fps", fps, "--out", tmp_path) == 0
-    notes = " ".join(read_manifest(tmp_path)["logs"][0]["notes"])
+    notes = " ".join(load_servo_manifest(tmp_path).logs[0].notes)
     assert ("slower than its stamps" in notes) == (fps > 25)
 
 

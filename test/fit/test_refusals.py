@@ -16,7 +16,7 @@ from sim2real_calib.logs.options import ReadOptions
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import Channel, Recording, Segment
 from sim2real_calib.logs.screening import screen
-from sim2real_calib.logs.windows import LEAD_IN_S, Exclusion
+from sim2real_calib.logs.windows import WINDOWS, Exclusion
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.results.folder import StoredFit
 
@@ -88,7 +88,7 @@ def test_a_log_that_is_all_contact_is_refused_with_its_joint(monkeypatch):
 def test_a_pause_between_segments_is_not_graded_as_motion():
     segments = (Segment("before", 1, 6, "fit"), Segment("after", 16, 21, "fit"))
     grade = grade_recordings([replace(waves(22), segments=segments)])
-    assert grade.duration_s == pytest.approx(2 * (5 + LEAD_IN_S), abs=0.3)
+    assert grade.duration_s == pytest.approx(2 * (5 + WINDOWS.lead_in_s), abs=0.3)
 
 
 def test_a_gripper_that_reads_well_below_zero_is_no_share_of_its_range(virtual_motion, save_log):

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from msgspec.structs import asdict
 
 from sim2real_calib.arm.robot import JointFrames
 from sim2real_calib.arm.so101 import JOINTS
@@ -9,15 +10,16 @@ from sim2real_calib.calibrate import calibrate, check_inputs
 from sim2real_calib.errors import InputError
 from sim2real_calib.fit.alignment import POSES_RAD, Alignment
 from sim2real_calib.logs.read import read_log
-from sim2real_calib.model.calibration import Calibration, load_samples, read_manifest
+from sim2real_calib.manifest import load_servo_manifest
+from sim2real_calib.model.calibration import Calibration, load_samples
 from sim2real_calib.model.priors import read_assumptions
 from sim2real_calib.model.replay import predict
 
 
 def entries(folder, name):
-    manifest = read_manifest(folder)
-    owners = [manifest] if name in manifest["parameters"] else manifest["joints"].values()
-    rows = [owner["parameters"][name] for owner in owners]
+    manifest = load_servo_manifest(folder)
+    owners = [manifest] if name in manifest.parameters else manifest.joints.values()
+    rows = [asdict(owner.parameters[name]) for owner in owners]
     return {key: np.array([row[key] for row in rows]) for key in rows[0]}
 
 
@@ -35,7 +37,7 @@ def test_samples_are_joint_and_match_the_intervals(calibrated):
     assert width_rad[1:4] == pytest.approx((offsets["high"] - offsets["low"])[1:4], rel=0.25)
     # Without a load, only the ratios of the roll's values show.
     assert np.corrcoef(samples["stiffness"][:, 4], samples["damping"][:, 4])[0, 1] > 0.6
-    assert read_manifest(calibrated)["sloppy_directions"]
+    assert load_servo_manifest(calibrated).sloppy_directions
 
 
 def test_the_band_holds_the_arm_about_nine_times_in_ten(calibrated, virtual_motion, save_log):
@@ -59,12 +61,12 @@ def test_an_alignment_settles_what_motion_cannot(hidden_arm, virtual_motion, sav
         alignment=path,
     )
 
-    found, manifest = Calibration.load(tmp_path / "o"), read_manifest(tmp_path / "o")
+    found, manifest = Calibration.load(tmp_path / "o"), load_servo_manifest(tmp_path / "o")
     assert found.signs.tolist() == signs.tolist()
     assert found.offsets_rad == pytest.approx(true_rad, abs=np.radians(1))
     assert entries(tmp_path / "o", "offset")["identified"].all()
-    assert all(joint["sign_identified"] for joint in manifest["joints"].values())
-    assert manifest["held_out"]["error_deg"]["drop_in"]["arm"] < 0.3
+    assert all(joint.sign_identified for joint in manifest.joints.values())
+    assert manifest.held_out.error_deg["drop_in"]["arm"] < 0.3
 
 
 def test_two_halves_in_turn_agree_with_the_whole(virtual_motion, save_log, tmp_path):
@@ -78,7 +80,7 @@ def test_two_halves_in_turn_agree_with_the_whole(virtual_motion, save_log, tmp_p
     for name in ("offset", "payload", "stiffness", "friction", "delay"):
         whole, both = (entries(tmp_path / folder, name) for folder in ("whole", "both"))
         assert (np.abs(whole["value"] - both["value"]) <= whole["high"] - whole["low"]).all()
-    assert all(log["fitted_s"] > 20 for log in read_manifest(tmp_path / "both")["logs"])
+    assert all(log.fitted_s > 20 for log in load_servo_manifest(tmp_path / "both").logs)
 
 
 def test_a_users_assumptions_bind_the_fit(virtual_motion, save_log, tmp_path):
@@ -93,7 +95,7 @@ def test_a_users_assumptions_bind_the_fit(virtual_motion, save_log, tmp_path):
     assert check_inputs(tmp_path / "next", prior=tmp_path / "o").assumptions == read_assumptions(
         path
     )
-    assert json.loads((tmp_path / "o/calibration.json").read_text())["parameters"]["payload"][
+    assert json.loads((tmp_path / "o/calibration.json").read_text()).parameters["payload"][
         "at_prior"
     ]
 
