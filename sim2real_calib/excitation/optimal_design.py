@@ -6,7 +6,6 @@ It chains motions like the default plan's, each time taking the one that gains m
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +20,8 @@ from sim2real_calib.excitation.designs import MOTION, Script
 from sim2real_calib.excitation.plan import STEP_S, Design, Piece
 from sim2real_calib.fit.grade import FisherSums, Forecast, LinearisedMotion, space_about
 from sim2real_calib.logs.recording import Motion
+from sim2real_calib.logs.screening import other_settings
+from sim2real_calib.manifest import load_servo_manifest
 from sim2real_calib.model.calibration import SAMPLES_NAME, Calibration, load_samples
 from sim2real_calib.safety.description import ArmDescription
 from sim2real_calib.safety.preflight import RefusalError
@@ -51,7 +52,32 @@ def refined_design(folder: Path) -> Design:
         covariance = _covariance(space, samples)
     except (KeyError, ValueError) as error:
         raise InputError(f"{folder / SAMPLES_NAME} does not hold the model's samples") from error
-    return partial(_design, calibration, Forecast(space, covariance), covariance)
+    logs = load_servo_manifest(folder).logs
+    fitted_registers = [log.registers for log in logs if log.registers and log.fitted_s]
+
+    def design(arm: ArmDescription) -> list[Piece]:
+        if joints := ", ".join(SO101.names_of(calibration.signs < arm.signs)):
+            raise RefusalError(
+                f"the arm was not moved: the calibration found {joints} reversed. "
+                "Say so with --reversed, or reversed_joints."
+            )
+        present = arm.servos.settings.get("registers", {})
+        for fitted in fitted_registers:
+            for joint, name in other_settings(fitted, present).items():
+                raise RefusalError(
+                    f"the arm was not moved: {joint} has another {name} than in the logs of "
+                    f"{folder}, so this run could not be fitted with them. Give this arm's own "
+                    "calibration, or record the full plan and fit it afresh."
+                )
+        script = Script(arm, seed=1)
+        script.warm_up()
+        with threadpool_limits(1):
+            for action in _Planner(Forecast(space, covariance), covariance, arm).choose():
+                action.write(script)
+        script.finish()
+        return script.pieces
+
+    return design
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,23 +104,6 @@ def _covariance(space: Space, samples: Values) -> Floats:
     to_points = np.linalg.pinv(np.vstack([*space.axes.values()]))
     points = np.asarray_chkfinite(np.hstack(rows)) @ to_points.T
     return np.asarray(np.cov(points.T, bias=True) + REFINE.least_variance * np.eye(space.size))
-
-
-def _design(
-    calibration: Calibration, forecast: Forecast, covariance: Floats, arm: ArmDescription
-) -> list[Piece]:
-    if joints := ", ".join(SO101.names_of(calibration.signs < arm.signs)):
-        raise RefusalError(
-            f"the arm was not moved: the calibration found {joints} reversed. "
-            "Say so with --reversed, or reversed_joints."
-        )
-    script = Script(arm, seed=1)
-    script.warm_up()
-    with threadpool_limits(1):
-        for action in _Planner(forecast, covariance, arm).choose():
-            action.write(script)
-    script.finish()
-    return script.pieces
 
 
 class _Planner:

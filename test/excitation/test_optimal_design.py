@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from sim2real_calib.arm.virtual.arm import VirtualArm
+from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.errors import InputError
 from sim2real_calib.excitation import optimal_design
 from sim2real_calib.excitation.designs import DESIGNS
@@ -63,6 +64,19 @@ def test_a_joint_found_reversed_must_be_declared(folder, arm):
     (folder / "calibration.json").write_text(json.dumps(manifest))
     with pytest.raises(RefusalError, match="found wrist_flex reversed"):
         fit_plan(refined_design(folder), arm)
+
+
+@pytest.mark.parametrize(
+    ("change", "register"),
+    [
+        (lambda same: same.changed(p_gain=same.p_gain + 8), "P_Coefficient"),
+        (lambda _: HiddenArm.from_seed(5), "Min_Position_Limit"),
+    ],
+    ids=["another gain", "another arm"],
+)
+def test_an_arm_that_the_fit_would_refuse_is_not_moved(calibrated, hidden_arm, change, register):
+    with pytest.raises(RefusalError, match=f"shoulder_pan has another {register}"):
+        SimulatedRun(VirtualArm(change(hidden_arm)), refined_design(calibrated))
 
 
 def test_a_folder_without_a_whole_posterior_is_refused(folder):
