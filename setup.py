@@ -45,7 +45,7 @@ setup(
         "mcap>=1.5",
         "msgspec>=0.19",
         "mujoco>=4.2",
-        "numba>=0.61",
+        "numba>=0.61,<0.69",  # model/lanes.py rests on its internals.
         "numpy>=2",
         "pyarrow>=16",
         "pyyaml>=6",

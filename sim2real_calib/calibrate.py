@@ -1,9 +1,9 @@
-"""From logs to a calibration folder."""
+"""Fits a robot's servos: from its logs to a calibration folder."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
 
 import numpy as np
 
@@ -12,15 +12,16 @@ from sim2real_calib.arm.so101 import SO101
 from sim2real_calib.errors import InputError
 from sim2real_calib.estimation.optimiser import Progress
 from sim2real_calib.estimation.parameters import Space
-from sim2real_calib.files import PathLike, optional_path, path_list
+from sim2real_calib.files import PathLike, optional_path
 from sim2real_calib.fit.alignment import Alignment
 from sim2real_calib.fit.pipeline import fit_recordings, with_residual
 from sim2real_calib.fit.prior import check_alignment
 from sim2real_calib.logs.options import INFER, ReadOptions
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import Recording
+from sim2real_calib.manifest import MANIFEST_NAME
 from sim2real_calib.model.base import BaseModel, check_writable
-from sim2real_calib.model.calibration import MANIFEST_NAME, Calibration, read_manifest
+from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.model.drop_in import build_spec
 from sim2real_calib.model.priors import (
     Assumptions,
@@ -30,10 +31,10 @@ from sim2real_calib.model.priors import (
     servo_priors,
 )
 from sim2real_calib.results.arm_fit import write_folder
-from sim2real_calib.results.folder import ALIGNMENT_NAME, check_free, load_motion
+from sim2real_calib.results.fit_result import FitResult, Logs, as_recordings
+from sim2real_calib.results.folder import ALIGNMENT_NAME, StoredFit, check_free
 
-# Reads and checks all that a fit is given, other than its new logs.
-
+# What a calibration leaves as it was in the model, apart from adding the payload.
 _LINK_FIELDS = ("body_pos", "jnt_pos", "jnt_axis", "body_mass")
 
 
@@ -53,75 +54,12 @@ class Inputs:
     alignment: Alignment | None
     assumptions: Assumptions
 
-    @classmethod
-    def load(
-        cls,
-        out: Path,
-        model: Path | None,
-        prior: Path | None,
-        alignment: Path | None,
-        assume: Path | None,
-        robot: Robot,
-    ) -> Self:
-        base = BaseModel.load(model, robot)
-        if model and model.name == robot.mjcf_path.name and (model.parent / MANIFEST_NAME).exists():
-            raise InputError(
-                f"{model} is already calibrated. Give the model that it was made from."
-            )
-        assumptions = read_assumptions(assume, robot) if assume else {}
-        earlier_logs = []
-        if prior:
-            check_same_model(prior, base)
-            earlier_logs = load_motion(prior)
-            assumptions = assumptions or stored_assumptions(prior, robot)
-            if not alignment and (prior / ALIGNMENT_NAME).exists():
-                alignment = prior / ALIGNMENT_NAME
-        poses = Alignment.load(alignment) if alignment else None
-        # A later --prior would take a file of this name for the one that was used.
-        found = out / ALIGNMENT_NAME
-        if found.exists() and not (alignment and found.samefile(alignment)):
-            raise InputError(f"{found} is in the way. Use it with --alignment, or move it.")
-        if poses:
-            check_alignment(poses, earlier_logs)
-        return cls(base, earlier_logs, poses, assumptions)
-
-
-def check_same_model(folder: Path, base: BaseModel) -> None:
-    """Refuse to continue or replace a calibration with a fit of another MJCF."""
-    calibration, name = Calibration.load(folder), read_manifest(folder).get("base_model")
-    if name != base.name:
-        if name:
-            raise InputError(f"{folder} was made from {name}. Give that file as the model.")
-        raise InputError(
-            f"{folder} was made from the package's model, not from {base.name}. Give no model."
-        )
-    if name and not _same_links(
-        BaseModel.load(folder / base.robot.mjcf_path.name, base.robot), calibration, base
-    ):
-        raise InputError(
-            f"{folder} was made from another {name}, whose links differ from those of {base.path}. "
-            "Give that file as the model, or fit all the logs afresh."
-        )
-
-
-def _same_links(calibrated: BaseModel, calibration: Calibration, base: BaseModel) -> bool:
-    """Compare what a calibration leaves as it was, to within the digits that MJCF keeps."""
-    then, now = (
-        {field: getattr(each.model, field).copy() for field in _LINK_FIELDS}
-        for each in (calibrated, base)
-    )
-    now["body_mass"][base.tool_body] += calibration.values["payload"].item()
-    return all(
-        then[field].shape == now[field].shape and np.allclose(then[field], now[field], 1e-4, 1e-6)
-        for field in _LINK_FIELDS
-    )
-
 
 def calibrate(
-    logs: PathLike | Iterable[PathLike],
+    logs: Logs,
     out: PathLike,
     *,
-    validate: PathLike | Iterable[PathLike] = (),
+    validate: Logs = (),
     model: PathLike | None = None,
     prior: PathLike | None = None,
     alignment: PathLike | None = None,
@@ -131,14 +69,14 @@ def calibrate(
     options: ReadOptions = INFER,
     seed: int = 0,
     progress: Progress = lambda _: None,
-) -> None:
-    """Fit an SO-101's logs, and write so101.xml, calibration.json and report.html to ``out``.
+) -> FitResult:
+    """Fit the servos, and write the model, calibration.json and report.html to ``out``.
 
     Args:
-        logs: Bags, CSV files, SAGE folders or LeRobot data sets of one arm.
+        logs: Bags, CSV files, SAGE folders, LeRobot data sets or ``Recording``s of one arm.
         out: A folder that holds no calibration yet. Nothing is written if the fit fails.
         validate: Logs to score on and never fit. Without any, part of ``logs`` is held out.
-        model: The MJCF to start from, in place of the package's.
+        model: The MJCF to start from, in place of the robot's own.
         prior: An earlier calibration of the same arm, whose motion, alignment and priors are kept.
         alignment: The file that ``align`` wrote.
         assume: A YAML file of your own priors.
@@ -155,9 +93,10 @@ def calibrate(
         out, model=model, prior=prior, alignment=alignment, assume=assume, robot=robot
     )
     progress("Reading the logs")
-    result = fit_recordings(
-        [*inputs.earlier_logs, *(read_log(path, options) for path in path_list(logs))],
-        [read_log(path, options) for path in path_list(validate)],
+    read = partial(read_log, options=options)
+    fit = fit_recordings(
+        [*inputs.earlier_logs, *as_recordings(logs, read)],
+        as_recordings(validate, read),
         base=inputs.base,
         alignment=inputs.alignment,
         assumptions=inputs.assumptions,
@@ -166,9 +105,10 @@ def calibrate(
     )
     if residual:
         progress("Learning the residual")
-        result = with_residual(result)
+        fit = with_residual(fit)
     progress("Writing the model and the report")
-    write_folder(result, Path(out))
+    write_folder(fit, Path(out))
+    return FitResult.load(out)
 
 
 def check_inputs(
@@ -189,44 +129,83 @@ def check_inputs(
     """
     check_free(Path(out), robot.mjcf_path.name)
     model, prior, alignment, assume = map(optional_path, (model, prior, alignment, assume))
-    inputs = Inputs.load(Path(out), model, prior, alignment, assume, robot)
-    if model:
-        _check_publishable(inputs.base)
-    return inputs
+    base = BaseModel.load(model, robot)
+    if base.path.name == robot.mjcf_path.name and (base.path.parent / MANIFEST_NAME).exists():
+        raise InputError(
+            f"{base.path} is already calibrated. Give the model that it was made from."
+        )
+    assumptions = read_assumptions(assume, robot) if assume else {}
+    earlier_logs: Sequence[Recording] = ()
+    if prior:
+        earlier = StoredFit.load(prior)
+        _check_same_model(earlier, base)
+        earlier_logs = earlier.recordings
+        assumptions = assumptions or _stored_assumptions(earlier)
+        if not alignment and (prior / ALIGNMENT_NAME).exists():
+            alignment = prior / ALIGNMENT_NAME
+    poses = Alignment.load(alignment, robot) if alignment else None
+    # A later --prior would take a file of this name for the one that was used.
+    found = Path(out) / ALIGNMENT_NAME
+    if found.exists() and not (alignment and found.samefile(alignment)):
+        raise InputError(f"{found} is in the way. Use it with --alignment, or move it.")
+    if poses:
+        check_alignment(poses, earlier_logs)
+    if model or robot != SO101:
+        _check_publishable(base)
+    return Inputs(base, earlier_logs, poses, assumptions)
+
+
+def check_same_model(folder: Path, base: BaseModel) -> None:
+    """Refuse to continue or replace a calibration with a fit of another MJCF."""
+    _check_same_model(StoredFit.load(folder), base)
+
+
+def _check_same_model(earlier: StoredFit, base: BaseModel) -> None:
+    folder, name = earlier.folder, earlier.manifest.base_model
+    if earlier.base.robot.joint_names != base.robot.joint_names:
+        raise InputError(f"{folder} is of the robot {earlier.base.robot.name}, with other joints")
+    if name != base.name:
+        if name:
+            raise InputError(f"{folder} was made from {name}. Give that file as the model.")
+        owner = "robot" if earlier.manifest.robot else "package"
+        raise InputError(
+            f"{folder} was made from the {owner}'s model, not from {base.name}. Give no model."
+        )
+    if base.path.resolve() != SO101.mjcf_path.resolve() and not _same_links(earlier, base):
+        raise InputError(
+            f"{folder} was made from another {base.path.name}, whose links differ from those of "
+            f"{base.path}. Give that file as the model, or fit all the logs afresh."
+        )
+
+
+def _same_links(earlier: StoredFit, base: BaseModel) -> bool:
+    """Compare the two models' links, to within the digits that MJCF keeps."""
+    then, now = (
+        {field: getattr(each.model, field).copy() for field in _LINK_FIELDS}
+        for each in (earlier.base, base)
+    )
+    now["body_mass"][base.tool_body] += earlier.calibration.values["payload"].item()
+    return all(
+        then[field].shape == now[field].shape and np.allclose(then[field], now[field], 1e-4, 1e-6)
+        for field in _LINK_FIELDS
+    )
+
+
+def _stored_assumptions(earlier: StoredFit) -> Assumptions:
+    """Return the priors that a calibration was fitted with."""
+    robot, entries = earlier.calibration.robot, earlier.manifest.assumptions
+    try:
+        return dict(parse_assumption(robot, key, entry) for key, entry in entries.items())
+    except InputError as error:
+        raise InputError(
+            f"{earlier.folder / MANIFEST_NAME} does not say what was assumed ({error}). "
+            "Give --assume."
+        ) from error
 
 
 def _check_publishable(base: BaseModel) -> None:
     """Write the drop-in with usual values, which shows whatever would fail after the fit."""
-    usual = Space(
-        drop_in_priors(Space(servo_priors(base.robot).values()).medians, base.robot)
-    ).medians
+    servos = Space(servo_priors(base.robot).values()).medians
+    usual = Space(drop_in_priors(servos, base.robot)).medians
     drop_in = Calibration(np.ones(base.model.njnt), usual, base.robot)
     check_writable(build_spec(base, drop_in, base.model.jnt_range), base.path)
-
-
-def stored_assumptions(folder: Path, robot: Robot = SO101) -> Assumptions:
-    """Return the priors that a calibration was fitted with."""
-    manifest = read_manifest(folder)
-    try:
-        entries = manifest.get("assumptions") or dict(_from_results(manifest))
-        return dict(parse_assumption(robot, key, entry) for key, entry in entries.items())
-    except (InputError, AttributeError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{folder / MANIFEST_NAME} does not say what was assumed ({error}). Give --assume."
-        ) from error
-
-
-def _from_results(manifest: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, float]]]:
-    """Stand in for priors of which only the names were stored, with what was fitted under them.
-
-    The sigma is twice the result's, since the motion behind it is about to be counted again.
-    """
-    for key in manifest.get("assumed", ()):
-        joint, _, name = key.rpartition(".")
-        if name in manifest["parameters"]:
-            results = {name: manifest["parameters"][name]}
-        else:
-            joints = [joint] if joint else manifest["joints"]
-            results = {f"{j}.{name}": manifest["joints"][j]["parameters"][name] for j in joints}
-        for own_key, result in results.items():
-            yield own_key, {"value": result["value"], "sigma": (result["high"] - result["low"]) / 2}

@@ -1,7 +1,7 @@
-"""Writes a single file whole or not at all."""
+"""Users' files: their paths, writing one whole or not at all, and reading YAML entries."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -10,18 +10,11 @@ import yaml
 
 from sim2real_calib.errors import InputError
 
-# Paths as callers of the Python interface give them.
-
 type PathLike = str | os.PathLike[str]
 
 
 def optional_path(path: PathLike | None) -> Path | None:
     return None if path is None else Path(path)
-
-
-def path_list(paths: PathLike | Iterable[PathLike]) -> list[Path]:
-    """Return several paths, or a lone one, as a list."""
-    return [Path(paths)] if isinstance(paths, str | os.PathLike) else [*map(Path, paths)]
 
 
 @contextmanager
@@ -46,7 +39,15 @@ def replacing(path: Path) -> Iterator[TextIO]:
         draft.unlink(missing_ok=True)
 
 
-# Reads the YAML files in which users name parameters.
+def read_entries[T](path: Path, example: str, parse: Callable[[str, Any], T]) -> list[T]:
+    """Parse each entry of a YAML file, whose lines look like ``example``."""
+    try:
+        entries = yaml.load(path.read_bytes(), _Loader)
+        if not isinstance(entries, dict) or not entries:
+            raise InputError(f"it must hold lines such as '{example}'")
+        return [parse(key, entry) for key, entry in entries.items()]
+    except (OSError, yaml.YAMLError, InputError) as error:
+        raise InputError(f"cannot use {path}: {' '.join(str(error).split())}") from error
 
 
 class _Loader(yaml.BaseLoader):
@@ -58,14 +59,3 @@ class _Loader(yaml.BaseLoader):
         if len(keys) > len(mapping):
             raise InputError(f"'{max(keys, key=keys.count)}' stands twice")
         return mapping
-
-
-def read_entries[T](path: Path, example: str, parse: Callable[[str, Any], T]) -> list[T]:
-    """Parse each of the file's entries, which look like ``example``."""
-    try:
-        entries = yaml.load(path.read_bytes(), _Loader)
-        if not isinstance(entries, dict) or not entries:
-            raise InputError(f"it must hold lines such as '{example}'")
-        return [parse(key, entry) for key, entry in entries.items()]
-    except (OSError, yaml.YAMLError, InputError) as error:
-        raise InputError(f"cannot use {path}: {' '.join(str(error).split())}") from error

@@ -1,6 +1,7 @@
-"""From logs of any rig to a MuJoCo model with the fields that you choose fitted."""
+"""Fits the fields that you choose of any MJCF: from a rig's logs to a calibration folder."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
@@ -8,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from sim2real_calib.arm.so101 import MJCF_PATH
 from sim2real_calib.errors import InputError
 from sim2real_calib.estimation.optimiser import Progress
-from sim2real_calib.files import PathLike, path_list
+from sim2real_calib.files import PathLike
 from sim2real_calib.logs.options import INFER, ReadOptions
 from sim2real_calib.logs.recording import digest
 from sim2real_calib.mjcf_fit.model import Rig, Unknown, read_unknowns
@@ -17,6 +18,7 @@ from sim2real_calib.mjcf_fit.pipeline import RigFit, fit_rig
 from sim2real_calib.mjcf_fit.signals import read_recording
 from sim2real_calib.mjcf_fit.simulator import quietly
 from sim2real_calib.model.base import check_writable, load_mjcf
+from sim2real_calib.results.fit_result import Logs, as_recordings
 from sim2real_calib.results.folder import check_free
 from sim2real_calib.results.mjcf_fit import RigResult, mjcf_name, write_rig_folder
 
@@ -26,12 +28,12 @@ _HUBER = Objective()
 
 
 def identify(
-    logs: PathLike | Iterable[PathLike],
+    logs: Logs,
     out: PathLike,
     *,
     parameters: PathLike | Mapping[str, Unknown],
     model: PathLike | None = None,
-    validate: PathLike | Iterable[PathLike] = (),
+    validate: Logs = (),
     objective: Objective = _HUBER,
     residual: bool = False,
     cost_curves: bool = False,
@@ -47,7 +49,7 @@ def identify(
         >>> fit.parameters["mass"].value
 
     Args:
-        logs: CSV files in the model's own units, or an SO-101's logs of any format.
+        logs: CSV files or ``Recording``s in the model's own units, or any logs of an SO-101.
         out: A folder that holds no calibration yet. Nothing is written if the fit fails.
         parameters: What to fit, by name, or the YAML file that says so.
         model: The MJCF. By default, the package's SO-101.
@@ -65,22 +67,20 @@ def identify(
     """
     model, out = Path(model or MJCF_PATH), Path(out)
     check_free(out, mjcf_name(model))
-    logs, validate = path_list(logs), path_list(validate)
-    if not logs:
-        raise InputError("logs must hold one or more paths")
     if seed < 0:
         raise InputError("the seed must not be negative")
-    if not objective.aligned and (validate or residual):
-        raise InputError(
-            f"the {objective.loss} loss ignores time, which validation and a residual need"
-        )
     unknowns = parameters if isinstance(parameters, Mapping) else read_unknowns(Path(parameters))
     rig = Rig(*load_mjcf(model)).bound(unknowns)
     check_writable(rig.spec, model)
     progress("Reading the logs")
-    fitted, others = (
-        [read_recording(path, rig.model, options) for path in paths] for paths in (logs, validate)
-    )
+    read = partial(read_recording, model=rig.model, options=options)
+    fitted, others = as_recordings(logs, read), as_recordings(validate, read)
+    if not fitted:
+        raise InputError("logs must hold one or more paths")
+    if not objective.aligned and (others or residual):
+        raise InputError(
+            f"the {objective.loss} loss ignores time, which validation and a residual need"
+        )
     digests = {digest(log) for log in fitted}
     if seen := [log.name for log in others if digest(log) in digests]:
         raise InputError(f"{seen[0]} is fitted too, so it cannot validate the fit")

@@ -153,10 +153,12 @@ class RobotEntry(Struct, frozen=True):
     joints: tuple[Joint, ...]
     model: str
     tool_tip_site: str
+    alignment_poses_rad: tuple[tuple[float | None, ...], ...] = ()
 
     @classmethod
     def of(cls, robot: Robot) -> Self:
-        return cls(robot.name, robot.joints, robot.mjcf_path.name, robot.tool_tip_site)
+        model, poses_rad = robot.mjcf_path.name, robot.alignment_poses_rad
+        return cls(robot.name, robot.joints, model, robot.tool_tip_site, poses_rad)
 
 
 class ServoManifest(Struct, frozen=True, kw_only=True, tag_field="kind", tag="servos"):
@@ -190,12 +192,22 @@ class ServoManifest(Struct, frozen=True, kw_only=True, tag_field="kind", tag="se
             for name, entry in own.parameters.items()
         }
 
-    def robot_in(self, folder: PathLike) -> Robot:
-        """Return the robot, given the folder that this was read from."""
+    @property
+    def model_name(self) -> str:
+        """The name of the folder's fitted MJCF."""
+        return self.robot_in().mjcf_path.name
+
+    def robot_in(self, folder: PathLike = ".") -> Robot:
+        """Return the robot. Its model's path needs the folder that this was read from."""
         if (entry := self.robot) is None:
             return SO101
-        mjcf_path = Path(folder) / Path(entry.model).name
-        return Robot(entry.name, entry.joints, mjcf_path, entry.tool_tip_site)
+        return Robot(
+            name=entry.name,
+            joints=entry.joints,
+            mjcf_path=Path(folder) / Path(entry.model).name,
+            tool_tip_site=entry.tool_tip_site,
+            alignment_poses_rad=entry.alignment_poses_rad,
+        )
 
 
 class Column(Struct, frozen=True):
@@ -245,6 +257,11 @@ class MjcfManifest(Struct, frozen=True, kw_only=True, tag_field="kind", tag="mjc
     base_model: str
     seed: int
     versions: dict[str, str]
+
+    @property
+    def model_name(self) -> str:
+        """``model``, kept within the folder."""
+        return Path(self.model).name
 
 
 Manifest = ServoManifest | MjcfManifest

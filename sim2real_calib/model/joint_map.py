@@ -1,13 +1,9 @@
 """Converts between LeRobot's values and the model's angles, to deploy a policy from simulation."""
 
-import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
-from typing import Any, Self
-from zipfile import BadZipFile
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,96 +13,19 @@ from sim2real_calib.arm.so101 import JOINTS, SO101
 from sim2real_calib.arm.sts3215 import RAD_PER_TICK, TICKS_PER_TURN
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
-from sim2real_calib.model.calibration import MOTION_NAME, Calibration, read_manifest
+from sim2real_calib.files import PathLike
+from sim2real_calib.logs.recording import Recording
+from sim2real_calib.manifest import load_servo_manifest
+from sim2real_calib.model.calibration import MOTION_NAME, Calibration, load_motion
 
-# What a calibration's logs show of the LeRobot calibration under which they were recorded.
-
+_KEYS = tuple(f"{joint}.pos" for joint in JOINTS)
 _REGISTERS = {
     "homing_offset": "Homing_Offset",
     "range_min": "Min_Position_Limit",
     "range_max": "Max_Position_Limit",
 }
+# Tuned by judgement: a range that is inferred from the encoder's step may be this far off.
 _SPAN_TOLERANCE_TICKS = 4
-"""A range that is inferred from the encoder's step may be this far off."""
-
-# A folder records these two assumptions of the log readers only in its logs' notes.
-_ASSUMED_RANGES = re.compile(r"A usual range is assumed for what hardly moves: ([\w, ]+)")
-_ASSUMED_ZERO = "zero is taken to be tick 2048"
-
-
-@dataclass(frozen=True)
-class LoggedFrame:
-    """The frame in which a calibration's "reported angles" are given.
-
-    Attributes:
-        entries: By joint, those fields of LeRobot's file that were read from the servo.
-        spans_ticks: By joint, the width of its range, if the servo or the log's units showed it.
-        centred: The joints whose zero is known to be the middle of that range, in every log.
-        counts_from_half_turn: Whether zero is tick 2048, and not the middle of each range.
-    """
-
-    entries: Mapping[str, Mapping[str, int]]
-    spans_ticks: Mapping[str, int]
-    centred: frozenset[str]
-    counts_from_half_turn: bool
-
-    @classmethod
-    def load(cls, folder: str | PathLike[str]) -> Self:
-        """Read calibration.json, and motion.npz unless that was left out of a copy."""
-        logs, motion = read_manifest(Path(folder)).get("logs", []), Path(folder) / MOTION_NAME
-        try:
-            entries = {
-                joint: {field: registers[name] for field, name in _REGISTERS.items()}
-                for log in logs
-                for joint, registers in log["registers"].items()
-            }
-            by_log = _measured_spans_ticks(motion) if motion.exists() else [{}]
-            spans = {joint: span for each in by_log for joint, span in each.items()}
-            spans |= {joint: e["range_max"] - e["range_min"] for joint, e in entries.items()}
-            in_ticks = all(_ASSUMED_ZERO in " ".join(log["notes"]) for log in logs)
-        except (OSError, BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
-            raise InputError(f"the record of the logs in {folder} is damaged: {error}") from error
-        centred = frozenset(spans).intersection(*by_log).union(entries)
-        return cls(entries, spans, centred, bool(logs) and in_ticks)
-
-    @property
-    def half_ranges_rad(self) -> Floats:
-        """How far each joint travels from its zero, or NaN if that is not known."""
-        spans_ticks = [self.spans_ticks[j] if j in self.centred else np.nan for j in JOINTS]
-        return np.multiply(spans_ticks, RAD_PER_TICK / 2)
-
-    def differences(self, arm: ArmCalibration) -> list[str]:
-        """Say where a LeRobot calibration is not the one of the logs, once for each joint."""
-        found = []
-        for joint, own in zip(JOINTS, arm.joints, strict=True):
-            span = own.range_max - own.range_min
-            changes = [
-                f"{field} {getattr(own, field)} instead of {logged}"
-                for field, logged in self.entries.get(joint, {}).items()
-                if getattr(own, field) != logged
-            ]
-            if changes:
-                found.append(f"{joint} has {', '.join(changes)}")
-            elif abs(span - self.spans_ticks.get(joint, span)) > _SPAN_TOLERANCE_TICKS:
-                found.append(f"{joint} spans {span} ticks instead of {self.spans_ticks[joint]}")
-        return found
-
-
-def _measured_spans_ticks(motion: Path) -> list[dict[str, int]]:
-    """Return, for each stored log, the ranges that its units showed."""
-    with np.load(motion) as arrays:
-        logs: list[dict[str, Any]] = json.loads(str(arrays["logs"]))
-    return [
-        {
-            joint: round(2 * half_rad / RAD_PER_TICK)
-            for joint, half_rad in log["half_ranges_rad"].items()
-            if not any(joint in names for names in _ASSUMED_RANGES.findall(" ".join(log["notes"])))
-        }
-        for log in logs
-    ]
-
-
-_KEYS = tuple(f"{joint}.pos" for joint in JOINTS)
 
 
 class JointMap:
@@ -132,28 +51,23 @@ class JointMap:
         half_range = np.where(is_gripper, 50.0, 100.0)
         self._reach = np.where(in_degrees, np.inf, half_range)
         directions = np.array([-1 if joint.drive_mode else 1 for joint in arm.joints])
-        rad_per_degree = np.radians(
-            (TICKS_PER_TURN - 1) / TICKS_PER_TURN
-        )  # LeRobot's turn is 4095.
+        # LeRobot takes a turn to be 4095 ticks.
+        rad_per_degree = np.radians((TICKS_PER_TURN - 1) / TICKS_PER_TURN)
         self._rad_per_unit = signs * np.where(
             in_degrees, rad_per_degree, directions * arm.half_range_rad / half_range
         )
         self._offsets_rad = offsets_rad
 
     @classmethod
-    def load(
-        cls,
-        folder: str | PathLike[str],
-        lerobot_calibration: str | PathLike[str],
-        *,
-        use_degrees: bool,
-    ) -> Self:
+    def load(cls, folder: PathLike, lerobot_calibration: PathLike, *, use_degrees: bool) -> Self:
         """Read a calibration folder, and the LeRobot file under which its logs were recorded.
 
         Raises:
             InputError: A file cannot be used, or the logs show that the LeRobot file is another.
         """
-        fitted, logged = Calibration.load(Path(folder)), LoggedFrame.load(folder)
+        fitted, logged = Calibration.load(folder), LoggedFrame.load(folder)
+        if fitted.robot != SO101:
+            raise InputError(f"{Path(folder)} is of the robot {fitted.robot.name}, not an SO-101")
         arm = ArmCalibration.load(Path(lerobot_calibration))
         if differences := logged.differences(arm):
             raise InputError(
@@ -191,6 +105,75 @@ class JointMap:
         if values.ndim != 1 or not np.isfinite(np.asarray(model_rad)).all():
             raise InputError(f"an action is {len(JOINTS)} finite angles, not {model_rad!r}")
         return dict(zip(_KEYS, values.tolist(), strict=True))
+
+
+@dataclass(frozen=True)
+class LoggedFrame:
+    """What a calibration's logs show of the LeRobot calibration that they were recorded under.
+
+    Attributes:
+        entries: By joint, those fields of LeRobot's file that were read from the servo.
+        spans_ticks: By joint, the width of its range, if the servo or the log's units showed it.
+        centred: The joints whose zero is known to be the middle of that range, in every log.
+        counts_from_half_turn: Whether zero is tick 2048, and not the middle of each range.
+    """
+
+    entries: Mapping[str, Mapping[str, int]]
+    spans_ticks: Mapping[str, int]
+    centred: frozenset[str]
+    counts_from_half_turn: bool
+
+    @classmethod
+    def load(cls, folder: PathLike) -> Self:
+        """Read calibration.json, and motion.npz unless that was left out of a copy."""
+        folder, manifest = Path(folder), load_servo_manifest(folder)
+        try:
+            entries = {
+                joint: {field: registers[name] for field, name in _REGISTERS.items()}
+                for log in manifest.logs
+                for joint, registers in log.registers.items()
+            }
+        except KeyError as error:
+            raise InputError(f"the record of the logs in {folder} is damaged: {error}") from error
+        by_log: list[dict[str, int]] = [{}]
+        if (folder / MOTION_NAME).exists():
+            by_log = [_measured_spans_ticks(log) for log, _ in load_motion(folder, manifest)]
+        spans = {joint: span for each in by_log for joint, span in each.items()}
+        spans |= {joint: e["range_max"] - e["range_min"] for joint, e in entries.items()}
+        centred = frozenset(spans).intersection(*by_log).union(entries)
+        from_half_turn = all(log.zero_at_half_turn for log in manifest.logs)
+        return cls(entries, spans, centred, bool(manifest.logs) and from_half_turn)
+
+    @property
+    def half_ranges_rad(self) -> Floats:
+        """How far each joint travels from its zero, or NaN if that is not known."""
+        spans_ticks = [self.spans_ticks[j] if j in self.centred else np.nan for j in JOINTS]
+        return np.multiply(spans_ticks, RAD_PER_TICK / 2)
+
+    def differences(self, arm: ArmCalibration) -> list[str]:
+        """Say where a LeRobot calibration is not the one of the logs, once for each joint."""
+        found = []
+        for joint, own in zip(JOINTS, arm.joints, strict=True):
+            span = own.range_max - own.range_min
+            changes = [
+                f"{field} {getattr(own, field)} instead of {logged}"
+                for field, logged in self.entries.get(joint, {}).items()
+                if getattr(own, field) != logged
+            ]
+            if changes:
+                found.append(f"{joint} has {', '.join(changes)}")
+            elif abs(span - self.spans_ticks.get(joint, span)) > _SPAN_TOLERANCE_TICKS:
+                found.append(f"{joint} spans {span} ticks instead of {self.spans_ticks[joint]}")
+        return found
+
+
+def _measured_spans_ticks(log: Recording) -> dict[str, int]:
+    """Return the widths of the ranges that a log's units showed."""
+    return {
+        joint: round(2 * half_rad / RAD_PER_TICK)
+        for joint, half_rad in log.half_ranges_rad.items()
+        if joint not in log.assumed_ranges
+    }
 
 
 def _by_joint(values: ArrayLike) -> Floats:

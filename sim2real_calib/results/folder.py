@@ -1,58 +1,60 @@
-"""Writes a calibration folder of any model, whole or not at all."""
+"""The calibration folder: writing one whole or not at all, and opening a servo fit's again."""
 
-import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import mujoco
 import numpy as np
 
-from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import CalibError, InputError
 from sim2real_calib.estimation.parameters import Values
-from sim2real_calib.logs.recording import Channel, Recording, Segment
-from sim2real_calib.logs.windows import Exclusion, Window
+from sim2real_calib.logs.recording import Recording
+from sim2real_calib.logs.windows import Exclusion
+from sim2real_calib.manifest import (
+    MANIFEST_NAME,
+    Manifest,
+    ServoManifest,
+    encode_manifest,
+    load_servo_manifest,
+)
 from sim2real_calib.model.base import ASSETS_NAME, BaseModel, write_mjcf
 from sim2real_calib.model.calibration import (
-    MANIFEST_NAME,
     MJCF_NAME,
     MOTION_NAME,
     REPORT_NAME,
     RESIDUAL_NAME,
     SAMPLES_NAME,
     Calibration,
-    load_arrays,
-    read_manifest,
+    load_motion,
 )
-from sim2real_calib.results.report import Document
-
-# The motion that a calibration rests on, kept in its folder, and the fit opened again with it.
-#
-# A later fit adds it to new logs. That updates the posterior exactly, where multiplying two normal
-# approximations would not, and would count the model's discrepancy as independent in each.
+from sim2real_calib.model.residual import Learned
 
 ALIGNMENT_NAME = "alignment.json"
+FILE_NAMES = (ASSETS_NAME, MOTION_NAME, RESIDUAL_NAME, SAMPLES_NAME, REPORT_NAME, MANIFEST_NAME)
+"""What only a fit writes, other than its MJCF."""
 
 
 @dataclass(frozen=True, eq=False)
 class StoredFit:
-    """A calibration folder, opened to check, compare or export it.
+    """A servo fit's whole folder, opened to continue, check, compare or export it.
 
     Attributes:
         folder: Its own path, which stays put when a history's ``current`` moves on.
+        manifest: Its calibration.json.
         calibration: As published.
-        base: Its so101.xml, which already carries the payload.
+        base: Its MJCF, which already carries the payload.
         recordings: The motion that it rests on.
         accelerations: By recording, its limit in rad/s², where that is not the published one.
         exclusions: What the fit left out of them.
     """
 
     folder: Path
+    manifest: ServoManifest
     calibration: Calibration
     base: BaseModel
     recordings: Sequence[Recording]
@@ -62,33 +64,21 @@ class StoredFit:
     @classmethod
     def load(cls, folder: Path) -> Self:
         folder = folder.resolve()
-        calibration, recordings = Calibration.load(folder), load_motion(folder)
-        robot = calibration.robot
-        recordings = [replace(each, robot=robot) for each in recordings]
+        manifest = load_servo_manifest(folder)
+        calibration = Calibration.from_manifest(manifest, folder)
+        robot, logs = calibration.robot, load_motion(folder, manifest)
         grippers = robot.names_of(robot.is_gripper)
-        try:
-            entries = iter(read_manifest(folder)["logs"])
-            logs = [next(e for e in entries if e["name"] == each.name) for each in recordings]
-            limits = enumerate(log["other_acceleration_rad_s2"] for log in logs)
-            accelerations = {index: limit for index, limit in limits if limit}
-            exclusions = [
-                Exclusion(
-                    index,
-                    each["start_s"],
-                    each["end_s"],
-                    each["kind"],
-                    each["joint"],
-                    grasp=each["joint"] in grippers,
-                )
-                for index, log in enumerate(logs)
-                for each in log["left_out"]
+        accelerations, exclusions = {}, []
+        for index, (_, entry) in enumerate(logs):
+            if entry.other_acceleration_rad_s2:
+                accelerations[index] = entry.other_acceleration_rad_s2
+            exclusions += [
+                Exclusion(index, s.start_s, s.end_s, s.kind, s.joint, grasp=s.joint in grippers)
+                for s in entry.left_out
             ]
-        except (KeyError, TypeError, StopIteration) as error:
-            raise InputError(
-                f"{folder / MANIFEST_NAME} does not describe the logs in {MOTION_NAME}"
-            ) from error
-        base = BaseModel.load(folder / robot.mjcf_path.name, robot)
-        return cls(folder, calibration, base, recordings, accelerations, exclusions)
+        base = BaseModel.load(folder / manifest.model_name, robot)
+        recordings = [recording for recording, _ in logs]
+        return cls(folder, manifest, calibration, base, recordings, accelerations, exclusions)
 
     @property
     def values(self) -> Values:
@@ -96,90 +86,50 @@ class StoredFit:
         return self.calibration.values | {"payload": np.zeros(1)}
 
 
-def store_motion(path: Path, recordings: Sequence[Recording], windows: Sequence[Window]) -> None:
-    """Write the parts of the recordings that the windows cover."""
-    arrays: dict[str, Any] = {}
-    logs: list[dict[str, Any]] = []
-    for log, recording in enumerate(recordings):
-        if own := [window for window in windows if window.log == log]:
-            for name, channel in recording.channels.items():
-                kept = _covering(channel.time_s, own)
-                arrays[f"{len(logs)}/{name}"] = np.array(
-                    [channel.time_s[kept], channel.values[kept]]
-                )
-            spans = [(window.start_s, window.end_s) for window in own]
-            described = {
-                key: getattr(recording, key)
-                for key in ("name", "registers", "supply_v", "nominal_fps", "half_ranges_rad")
-            }
-            logs.append(described | {"notes": recording.notes, "spans_s": spans})
-    np.savez_compressed(path, logs=json.dumps(logs), **arrays)
-
-
-def load_motion(folder: Path) -> list[Recording]:
-    arrays = load_arrays(folder / MOTION_NAME)
-    try:
-        return [
-            Recording(
-                name=log["name"],
-                channels={
-                    key.removeprefix(f"{index}/"): Channel(*columns)
-                    for key, columns in arrays.items()
-                    if key.startswith(f"{index}/")
-                },
-                segments=tuple(
-                    Segment("earlier", start, end, "fit") for start, end in log["spans_s"]
-                ),
-                registers=log["registers"],
-                supply_v=log["supply_v"],
-                nominal_fps=log["nominal_fps"],
-                half_ranges_rad=log["half_ranges_rad"],
-                notes=tuple(log["notes"]),
-            )
-            for index, log in enumerate(json.loads(str(arrays["logs"])))
-        ]
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{folder / MOTION_NAME} is not a calibration's motion") from error
-
-
-def _covering(time_s: Floats, windows: Sequence[Window]) -> list[int]:
-    """Return the samples within the windows, and the one that holds at each one's start."""
-    edges = np.searchsorted(time_s, [(w.motion.time_s[0], w.end_s) for w in windows], side="right")
-    return sorted({row for first, last in edges.tolist() for row in range(max(first - 1, 0), last)})
-
-
-_NAMES = (ASSETS_NAME, MOTION_NAME, RESIDUAL_NAME, SAMPLES_NAME, REPORT_NAME, MANIFEST_NAME)
-
-
 def check_free(out: Path, mjcf_name: str = MJCF_NAME) -> None:
     """Refuse, before any work is done, a folder that cannot take a calibration."""
     nearest = next(path for path in (out, *out.absolute().parents) if os.path.lexists(path))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"cannot write to {out}: {nearest} is not a folder that you can write to")
-    if taken := [name for name in (mjcf_name, *_NAMES) if (out / name).exists()]:
-        raise InputError(
-            f"{out} already holds {taken[-1]}, which is never overwritten. Choose another folder."
-        )
+    _check_absent(out, (mjcf_name, *FILE_NAMES))
 
 
 @contextmanager
-def publishing(
-    out: Path, mjcf_name: str, spec: mujoco.MjSpec, manifest: Document, report: str, samples: Values
-) -> Iterator[Path]:
-    """Yield a draft of the folder, to add further files to. Then move it all into ``out``."""
+def publishing(out: Path, mjcf_name: str) -> Iterator[Path]:
+    """Yield an empty draft of the folder, and then move all that it was given into ``out``."""
     try:
         out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".writing-", dir=out) as name:
-            draft = Path(name)
-            write_mjcf(spec, draft / mjcf_name)
-            (draft / REPORT_NAME).write_text(report, encoding="utf-8", errors="replace")
-            text = json.dumps(manifest, indent=1, allow_nan=False)
-            (draft / MANIFEST_NAME).write_text(text, encoding="utf-8")
-            np.savez(draft / SAMPLES_NAME, allow_pickle=False, **samples)
-            yield draft
-            check_free(out, mjcf_name)
+            yield (draft := Path(name))
             # The manifest arrives last, so that a folder which has it is whole.
-            for entry in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST_NAME):
+            entries = sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST_NAME)
+            check_free(out, mjcf_name)
+            _check_absent(out, [entry.name for entry in entries])
+            for entry in entries:
                 entry.rename(out / entry.name)
     except OSError as error:
-        raise CalibError(f"cannot write to {out}: {error.strerror}") from error
+        raise CalibError(f"cannot write to {out}: {error.strerror or error}") from error
+
+
+def write_files(
+    draft: Path,
+    manifest: Manifest,
+    spec: mujoco.MjSpec,
+    report: str,
+    samples: Values,
+    learned: Learned | None,
+) -> None:
+    """Write the files that both kinds of fit have."""
+    write_mjcf(spec, draft / manifest.model_name)
+    (draft / REPORT_NAME).write_text(report, encoding="utf-8", errors="replace")
+    (draft / MANIFEST_NAME).write_text(encode_manifest(manifest), encoding="utf-8")
+    np.savez(draft / SAMPLES_NAME, allow_pickle=False, **samples)
+    if learned and learned.residual:
+        learned.residual.save(draft)
+
+
+def _check_absent(out: Path, names: Iterable[str]) -> None:
+    if taken := [name for name in names if (out / name).exists()]:
+        raise InputError(
+            f"{out} already holds {taken[-1]}, which is never overwritten. Choose another folder."
+        )

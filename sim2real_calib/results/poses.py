@@ -3,16 +3,15 @@
 import itertools
 import math
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import mujoco
 import numpy as np
-from jinja2 import StrictUndefined, Template
 
 from sim2real_calib.arm.so101 import MJCF_PATH
 from sim2real_calib.arrays import Floats
 from sim2real_calib.fit.alignment import POSES_RAD
+from sim2real_calib.results.report import render
 
 INSTRUCTIONS = (
     "Face the arm straight ahead, with the upper arm vertical and the forearm and gripper level. "
@@ -25,7 +24,8 @@ INSTRUCTIONS = (
 )
 """One for each of ``POSES_RAD``. Left and right are as seen from behind the base."""
 
-_OPEN_RAD = 1.3
+# The drawing, in the model's world frame.
+_OPEN_RAD = 1.3  # The gripper's angle, where a pose leaves it open.
 _JAW_BODY = "moving_jaw_so101_v1"
 _JAW_RGB = (0.15, 0.5, 0.95)
 _LIGHT = np.array([-0.35, -0.5, 0.8])
@@ -51,8 +51,7 @@ def render_poses() -> str:
         side = ("From behind", 0, 0) if pose_rad[0] else ("From the right", 90, 0)
         cameras = (("From behind and to the right", 45, 25), side, ("From above", 0, 90))
         poses.append((instruction, [_view(faces, *camera) for camera in cameras]))
-    page = (Path(__file__).with_name("page") / "poses.html").read_text(encoding="utf-8")
-    return str(Template(page, autoescape=True, undefined=StrictUndefined).render(poses=poses))
+    return render("poses.html", {"poses": poses})
 
 
 def _faces(model: mujoco.MjModel, pose_rad: Floats) -> Iterator[_Face]:

@@ -1,22 +1,22 @@
 """The parts of calibration.json and report.html that are the same for every model."""
 
 import math
-import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from msgspec.structs import asdict
 
 from sim2real_calib.arrays import Floats, Ints
+from sim2real_calib.manifest import Manifest, ResidualGain
 from sim2real_calib.model.residual import Learned
 
 type Document = dict[str, Any]
 
-_MAX_TRACES = 8
-_MAX_POINTS = 1100
 _PAGES = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("page")),
     autoescape=True,
@@ -25,21 +25,39 @@ _PAGES = Environment(
 _PAGES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 
-def render(page: str, context: Document) -> str:
-    """Fill a page that extends report.html. Its script draws the plots from embedded JSON."""
-    return _PAGES.get_template(page).render(context)
+@dataclass(frozen=True)
+class ReportConfig:
+    """How much a report shows, so that its page stays small. Tuned by judgement."""
+
+    traces: int = 8  # Stretches of motion that are plotted.
+    points: int = 1100  # In each line of a plot.
+    channels: int = 12  # Of a fit with --parameters.
+    segments: int = 40  # Rows of errors by segment, which calibration.json holds too.
+    highest_hz: float = 10.0  # Of the spectra.
+    highest_odds: int = 1000  # A sign's odds are given up to this.
+
+
+REPORT = ReportConfig()
+
+
+def render(page: str, context: Document, manifest: Manifest | None = None) -> str:
+    """Fill a template from page/, which also sees each field of the manifest by its name."""
+    return _PAGES.get_template(page).render((asdict(manifest) if manifest else {}) | context)
 
 
 def some_traces[T](traces: Sequence[T]) -> Sequence[T]:
-    return traces[:: math.ceil(len(traces) / _MAX_TRACES)]
+    """Return evenly spread ones, few enough to plot."""
+    return traces[:: math.ceil(len(traces) / REPORT.traces)]
 
 
 def some_rows(time_s: Floats, start_s: float) -> Ints:
+    """Return evenly spread rows from ``start_s`` on, few enough to plot."""
     rows = np.flatnonzero(time_s >= start_s)
-    return rows[:: math.ceil(len(rows) / _MAX_POINTS)]
+    return rows[:: math.ceil(len(rows) / REPORT.points)]
 
 
 def panel(title: str, across: Floats, lines: Mapping[str, Floats], digits: int) -> Document:
+    """Return a plot of several lines, as the page's script takes it."""
     rounded = {key: plotted(values, digits) for key, values in lines.items()}
     return {"title": title, "across": across.tolist(), "lines": rounded}
 
@@ -55,6 +73,7 @@ def short_name(log: str) -> str:
 
 
 def significant(value: float) -> float:
+    """Round to the six digits that calibration.json keeps."""
     return float(f"{value:.6g}") if abs(value) > 1e-12 else 0.0
 
 
@@ -62,36 +81,14 @@ def versions(*packages: str) -> dict[str, str]:
     return {name: version(name) for name in ("sim2real_calib", "mujoco", *packages, "numpy")}
 
 
-def describe_residual(learned: Learned | None, channels: Sequence[str]) -> Document | None:
+def residual_gains(
+    learned: Learned | None, channels: Sequence[str]
+) -> dict[str, ResidualGain] | None:
     if learned is None:
         return None
+    rows = zip(channels, learned.kept, learned.rms_before, learned.rms_after, strict=True)
     return {
-        name: {
-            "kept": bool(kept),
-            "rms_before": significant(before),
-            "rms_after": significant(after),
-        }
-        for name, kept, before, after in zip(
-            channels, learned.kept, learned.rms_before, learned.rms_after, strict=True
-        )
+        name: ResidualGain(bool(kept), significant(before), significant(after))
+        for name, kept, before, after in rows
         if np.isfinite(before)
     }
-
-
-def residual_findings(manifest: Document) -> list[str]:
-    if (channels := manifest.get("residual")) is None:
-        return []
-    gains = ", ".join(
-        f"{name} by {1 - each['rms_after'] / each['rms_before']:.0%}"
-        for name, each in channels.items()
-        if each["kept"]
-    )
-    if not gains:
-        return [
-            "The learned residual does not clearly lower the held-out error, so it was dropped."
-        ]
-    return [f"The learned residual lowers the held-out error of {gains}. `replay` applies it."]
-
-
-def bullets(findings: Iterable[str]) -> list[str]:
-    return [textwrap.fill(f"- {text}", 96, subsequent_indent="  ") for text in findings]

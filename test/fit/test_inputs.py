@@ -57,6 +57,9 @@ def test_priors_that_were_stored_by_name_alone_are_taken_from_the_result(calibra
     assert assumptions["", "payload"] == pytest.approx((0.05, 0.01), abs=0.01)
 
     broken = altered(calibrated, tmp_path / "broken", assumed=["colour"], assumptions=None)
+    with pytest.raises(InputError, match="lacks 'colour'"):
+        check_inputs(tmp_path / "out", prior=broken)
+    broken = altered(calibrated, tmp_path / "odd", assumptions={"colour": {"value": 1, "sigma": 1}})
     with pytest.raises(InputError, match="does not say what was assumed"):
         check_inputs(tmp_path / "out", prior=broken)
 
@@ -91,7 +94,7 @@ def test_a_priors_poses_are_kept_and_must_be_in_the_frame_of_each_log(
     (prior / "alignment.json").write_text(poses.to_json())
     assert check_inputs(tmp_path / "out", prior=prior).alignment.calibration == poses.calibration
     with pytest.raises(InputError, match="needs --lerobot-calibration too"):
-        check_alignment(poses, [Recording("log", {}, units="encoder ticks, as given")])
+        check_alignment(poses, [Recording("log", {}, zero_at_half_turn=True)])
 
     pan, *others = poses.calibration.joints
     moved = ArmCalibration((replace(pan, homing_offset=pan.homing_offset + 9), *others))

@@ -1,14 +1,12 @@
 """The robot is data: the fit of an arm also fits one servo that swings a weight."""
 
-import json
+import re
 
 import numpy as np
 import pytest
 
-from sim2real_calib.arm.robot import Joint, Robot
-from sim2real_calib.calibrate import calibrate
-from sim2real_calib.logs.read import read_log
-from sim2real_calib.model.replay import predict
+from sim2real_calib import FitResult, InputError, Joint, Recording, Robot, fit_servos, read_log
+from sim2real_calib.calibrate import check_inputs
 
 PENDULUM = """
 <mujoco>
@@ -25,24 +23,56 @@ PENDULUM = """
 """
 
 
-@pytest.fixture
-def pendulum(tmp_path):
-    path = tmp_path / "pendulum.xml"
+@pytest.fixture(scope="module")
+def pendulum(tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "pendulum.xml"
     path.write_text(PENDULUM.format(length_m=0.15, mass_kg=1.1682))
     return Robot("Pendulum", (Joint("hinge", gravity_loaded=True),), path, "weight")
 
 
-def test_a_real_servo_is_fitted_and_its_folder_predicts_another_run(pendulum, shared, tmp_path):
-    *fitted, other = sorted((shared / "recordings/pendulum/fit").glob("*_1168g_150mm_p16.csv"))
-    calibrate(fitted, tmp_path / "out", robot=pendulum)
-    manifest = json.loads((tmp_path / "out/calibration.json").read_bytes())
-    errors_deg = {model: each["arm"] for model, each in manifest["held_out"]["error_deg"].items()}
-    assert errors_deg["full"] < errors_deg["stock"] / 2
-    assert manifest["joints"]["hinge"]["sign"] == 1
-    assert "Pendulum calibration" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+@pytest.fixture(scope="module")
+def runs(shared):
+    return sorted((shared / "recordings/pendulum/fit").glob("*_1168g_150mm_p16.csv"))
 
-    log = read_log(other)
-    _, columns = predict(tmp_path / "out", log)
+
+@pytest.fixture(scope="module")
+def result(pendulum, runs, tmp_path_factory):
+    """A fit of all but the last run, of which the first is given as arrays."""
+    sent, read = (read_log(runs[0]).channels[f"hinge_{kind}"] for kind in ("cmd", "pos"))
+    first = Recording.from_arrays(
+        read.time_s, sent.values[:, None], read.values[:, None], robot=pendulum
+    )
+    return fit_servos([first, *runs[1:-1]], tmp_path_factory.mktemp("out"), robot=pendulum)
+
+
+def test_a_real_servo_is_fitted_and_its_folder_predicts_another_run(result, runs):
+    assert result.scores["fitted"]["hinge_pos"] < result.scores["stock"]["hinge_pos"] / 2
+    assert result.manifest.joints["hinge"].sign == 1
+    assert result.manifest.logs[0].name == "arrays"
+
+    log = read_log(runs[-1])
+    _, columns = FitResult.load(result.folder).predict(log)
     commands_rad, readings_rad = (log.channels[f"hinge_{kind}"].values for kind in ("cmd", "pos"))
     error_rad = np.abs(columns["hinge_pos"] - readings_rad).mean()
     assert error_rad < np.abs(commands_rad - readings_rad).mean() / 5
+
+
+def test_its_summary_and_report_speak_of_that_robot_alone(result):
+    report = (result.folder / "report.html").read_text(encoding="utf-8")
+    assert "Pendulum calibration" in report
+    assert f"Model:  {result.folder / 'pendulum.xml'}" in result.summary()
+    assert result.model_path.exists()
+    of_an_so101 = r"(?i)so-?101|lerobot|gripper|five arm|the package.{1,5}s,|`(align|check|record)"
+    assert not re.findall(of_an_so101, result.summary() + report)
+
+
+def test_its_folder_continues_only_with_the_model_that_it_was_made_from(result, pendulum, tmp_path):
+    assert check_inputs(tmp_path, prior=result.folder, robot=pendulum).earlier_logs
+    with pytest.raises(InputError, match="is of the robot Pendulum"):
+        check_inputs(tmp_path, prior=result.folder)
+    with pytest.raises(InputError, match="already calibrated"):
+        check_inputs(tmp_path, robot=result.manifest.robot_in(result.folder))
+    (longer := tmp_path / "pendulum.xml").write_text(PENDULUM.format(length_m=0.2, mass_kg=1))
+    other = Robot("Pendulum", pendulum.joints, longer, "weight")
+    with pytest.raises(InputError, match="links differ"):
+        check_inputs(tmp_path / "out", prior=result.folder, robot=other)

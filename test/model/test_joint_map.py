@@ -19,8 +19,8 @@ from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import arm_motion
 from sim2real_calib.logs.screening import FRAME_REGISTERS
 from sim2real_calib.logs.windows import cut
+from sim2real_calib.model.calibration import store_motion
 from sim2real_calib.model.joint_map import JointMap
-from sim2real_calib.results.folder import store_motion
 
 SHUT_RAD = np.radians(-10)
 
@@ -123,7 +123,9 @@ def folder_of(calibrated, tmp_path):
         logs = [read_log(path) for path in paths]
         motions = [arm_motion(log) for log in logs]
         manifest = json.loads((calibrated / "calibration.json").read_text())
-        manifest["logs"] = [{"registers": log.registers, "notes": log.notes} for log in logs]
+        keys = ("name", "registers", "assumed_ranges", "zero_at_half_turn")
+        entry = manifest["logs"][0]
+        manifest["logs"] = [entry | {key: getattr(log, key) for key in keys} for log in logs]
         offsets_rad = conventional_offsets_rad(SO101, motions, known_half_ranges_rad(logs))
         for joint, offset_rad in zip(JOINTS, offsets_rad, strict=True):
             manifest["joints"][joint]["offset"] = offset_rad

@@ -7,9 +7,10 @@ import pytest
 
 from sim2real_calib.arm.so101 import JOINTS, MJCF_PATH
 from sim2real_calib.calibrate import calibrate
-from sim2real_calib.errors import CalibError, InputError
+from sim2real_calib.errors import CalibError
 from sim2real_calib.logs.read import read_log
-from sim2real_calib.model.calibration import Calibration, load_samples, read_manifest
+from sim2real_calib.manifest import load_manifest
+from sim2real_calib.model.calibration import load_samples
 
 FLAGS = ("identified", "at_prior", "at_bound")
 
@@ -21,7 +22,7 @@ def short_log(virtual_motion, save_log):
 
 def test_the_manifest_has_the_documented_shape(calibrated):
     manifest = json.loads((calibrated / "calibration.json").read_text())
-    assert (manifest["format"], tuple(manifest["joints"])) == (1, JOINTS)
+    assert (manifest["format"], manifest["kind"], *manifest["joints"]) == (1, "servos", *JOINTS)
     for owner in (manifest, *manifest["joints"].values()):
         for entry in owner["parameters"].values():
             assert entry.keys() == {"value", "low", "high", "unit", *FLAGS}
@@ -30,19 +31,19 @@ def test_the_manifest_has_the_documented_shape(calibrated):
 
 
 def test_the_manifests_intervals_hold_most_of_the_stored_samples(calibrated):
-    manifest, samples = read_manifest(calibrated), load_samples(calibrated)
-    for index, joint in enumerate(manifest["joints"].values()):
+    manifest, samples = load_manifest(calibrated), load_samples(calibrated)
+    for index, joint in enumerate(manifest.joints.values()):
         for name in ("stiffness", "damping", "friction", "armature", "backlash"):
-            entry, drawn = joint["parameters"][name], samples[name][:, index]
-            assert np.mean((entry["low"] < drawn) & (drawn < entry["high"])) > 0.85
-            assert drawn.min() < entry["value"] < drawn.max()
+            entry, drawn = joint.parameters[name], samples[name][:, index]
+            assert np.mean((entry.low < drawn) & (drawn < entry.high)) > 0.85
+            assert drawn.min() < entry.value < drawn.max()
 
 
 def test_a_folder_names_its_logs_but_not_where_they_were(calibrated, virtual_bag):
     texts = [(calibrated / n).read_text() for n in ("report.html", "calibration.json", "so101.xml")]
     for text in (*texts, str(np.load(calibrated / "motion.npz")["logs"])):
         assert calibrated.parent.name not in text
-    assert read_manifest(calibrated)["logs"][0]["name"] == f"{virtual_bag.parent.name}/bag"
+    assert load_manifest(calibrated).logs[0].name == f"{virtual_bag.parent.name}/bag"
 
 
 def test_paths_may_be_strings_and_logs_may_share_a_name(virtual_motion, save_log, tmp_path):
@@ -51,7 +52,7 @@ def test_paths_may_be_strings_and_logs_may_share_a_name(virtual_motion, save_log
     fitted = save_log(virtual_motion.between(0, start_s + 15))
     scored = save_log(virtual_motion.between(start_s + 15, start_s + 20), "later/log.csv")
     calibrate(str(fitted), str(out := tmp_path / "out"), validate=str(scored), model=str(MJCF_PATH))
-    assert [log["name"] for log in read_manifest(out)["logs"]] == ["log.csv", "log.csv (2)"]
+    assert [log.name for log in load_manifest(out).logs] == ["log.csv", "log.csv (2)"]
     assert read_log(str(fitted)).name == str(fitted)
 
 
@@ -92,13 +93,3 @@ def test_a_full_disk_leaves_no_half_written_output(tmp_path, short_log, monkeypa
     with pytest.raises(CalibError, match="No space"):
         calibrate([short_log()], tmp_path / "out")
     assert not list((tmp_path / "out").iterdir())
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [('{"format": 2}', "Upgrade"), ('{"format": 1}', "lacks 'joints'"), ("{", "not a calibration")],
-)
-def test_an_unusable_manifest_is_named(tmp_path, text, cause):
-    (tmp_path / "calibration.json").write_text(text)
-    with pytest.raises(InputError, match=cause):
-        Calibration.load(tmp_path)

@@ -10,15 +10,14 @@ from operator import getitem
 import pytest
 
 from sim2real_calib.arm.so101 import JOINTS
-from sim2real_calib.calibrate import fit_recordings
 from sim2real_calib.fit.alignment import POSES_RAD, Alignment
+from sim2real_calib.fit.pipeline import fit_recordings
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.windows import Exclusion
 from sim2real_calib.model.base import BaseModel
-from sim2real_calib.model.calibration import read_manifest
 from sim2real_calib.results.arm_fit import render_report, write_folder
+from sim2real_calib.results.fit_result import FitResult
 from sim2real_calib.results.folder import StoredFit
-from sim2real_calib.results.summary import summarise
 
 
 def stretch(kind, duration_s):
@@ -78,7 +77,7 @@ def result(virtual_bag):
 
 @pytest.fixture(scope="module")
 def manifest(calibrated):
-    return read_manifest(calibrated)
+    return json.loads((calibrated / "calibration.json").read_bytes())
 
 
 def altered(manifest, changes):
@@ -89,9 +88,13 @@ def altered(manifest, changes):
     return manifest
 
 
-def summary(manifest, folder):
+def loaded(manifest, folder):
     (folder / "calibration.json").write_text(json.dumps(manifest))
-    return " ".join(summarise(folder).split())
+    return FitResult.load(folder)
+
+
+def summary(manifest, folder):
+    return " ".join(loaded(manifest, folder).summary().split())
 
 
 @pytest.mark.parametrize("text", FINDINGS)
@@ -99,12 +102,13 @@ def test_a_finding_shows_in_the_summary_and_in_the_report(manifest, result, tmp_
     assert text not in summary(manifest, tmp_path)
     changed = altered(manifest, FINDINGS[text])
     assert text in summary(changed, tmp_path)
-    assert text in html.unescape(render_report("arm", changed, result))
+    assert text in html.unescape(render_report("arm", loaded(changed, tmp_path).manifest, result))
 
 
 @pytest.mark.parametrize("text", SECTIONS)
-def test_a_section_shows_in_the_report(manifest, result, text):
-    assert text in render_report("arm", altered(manifest, SECTIONS[text]), result)
+def test_a_section_shows_in_the_report(manifest, result, tmp_path, text):
+    changed = loaded(altered(manifest, SECTIONS[text]), tmp_path)
+    assert text in render_report("arm", changed.manifest, result)
 
 
 def test_long_gaps_cast_no_doubt_on_the_model(manifest, tmp_path):
