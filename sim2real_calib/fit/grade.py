@@ -346,7 +346,7 @@ def _resampled(window: Window) -> tuple[Floats, Floats, Floats]:
 
 
 def _covariance(rows: Floats, resolution: float) -> Floats:
-    """The rounding's own variance keeps it regular when a joint stands still."""
+    """Add the variance of rounding, which keeps the matrix regular when a joint stands still."""
     rounding = resolution**2 / 12 * np.eye(rows.shape[1])
     return np.asarray(np.cov(rows, rowvar=False, bias=True) + rounding)
 

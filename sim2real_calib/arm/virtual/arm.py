@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 
 from sim2real_calib.arm.lerobot_calibration import JointCalibration
-from sim2real_calib.arm.so101 import JOINTS, SO101
+from sim2real_calib.arm.so101 import GRIPPER, JOINTS
 from sim2real_calib.arm.sts3215 import (
     MEMORY_SIZE,
     RAD_PER_TICK,
@@ -225,7 +225,7 @@ def _drives(hidden: HiddenArm) -> mechanics.Records:
 
 def _stored(hidden: HiddenArm, joint: JointCalibration) -> firmware.Memory:
     """Return the EEPROM of a servo that LeRobot has calibrated and configured."""
-    is_gripper = joint.id - 1 == SO101.gripper
+    is_gripper = joint.id - 1 == GRIPPER
     values = {
         "Firmware_Major_Version": 3,
         "Firmware_Minor_Version": 9 if "firmware_3_9" in hidden.quirks else 10,

@@ -83,19 +83,15 @@ class Playback:
     positions_rad: Floats
 
 
-def play(
-    hidden: HiddenArm, commands_rad: Floats, rate_hz: float, start_rad: Floats | None = None
-) -> Playback:
+def play(hidden: HiddenArm, commands_rad: Floats, rate_hz: float) -> Playback:
     """Send one row of commands per cycle, with no guard, and return what a recorder would have.
 
-    The arm first settles under power at ``start_rad``, by default the first command. All angles
-    are in the arm's frame.
+    The arm first settles under power at the first command. All angles are in the arm's frame.
     """
     arm = VirtualArm(hidden)
     bus, calibration = SteppedBus(arm), arm.calibration
-    start_rad = commands_rad[0] if start_rad is None else start_rad
-    arm.place(hidden.to_model_rad(start_rad))
-    bus.write_goals(calibration.to_ticks(start_rad))
+    arm.place(hidden.to_model_rad(commands_rad[0]))
+    bus.write_goals(calibration.to_ticks(commands_rad[0]))
     bus.sleep(_SETTLING_S)
 
     goal_ticks = calibration.to_ticks(commands_rad)

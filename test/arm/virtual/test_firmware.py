@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
+from sim2real_calib.arm.so101 import ROLL
 from sim2real_calib.arm.sts3215 import RAD_PER_TICK, Alarm
-
-ROLL = 4
 
 
 def step_response(arm, ticks, duration_ms):

@@ -2,10 +2,9 @@ import mujoco
 import numpy as np
 import pytest
 
+from sim2real_calib.arm.so101 import ELBOW, ROLL
 from sim2real_calib.arm.sts3215 import RAD_PER_TICK
 from sim2real_calib.arm.virtual.motor import truth
-
-ELBOW, ROLL = 2, 4
 
 
 def push(arm, joint, torque_nm):
