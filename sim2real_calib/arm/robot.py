@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
 
 import numpy as np
 
@@ -117,30 +116,6 @@ class Robot:
 
     def names_of(self, chosen: Bools) -> list[str]:
         return [name for name, wanted in zip(self.joint_names, chosen, strict=True) if wanted]
-
-    def to_document(self) -> dict[str, Any]:
-        """Return what calibration.json keeps of it: all that a later fit needs."""
-        return {
-            "name": self.name,
-            "joints": [asdict(joint) for joint in self.joints],
-            "model": self.mjcf_path.name,
-            "tool_tip_site": self.tool_tip_site,
-            "alignment_poses_rad": self.alignment_poses_rad,
-        }
-
-    @classmethod
-    def from_document(cls, document: Mapping[str, Any], folder: Path) -> Self:
-        joints: list[dict[str, Any]] = [
-            {key: tuple(value) if isinstance(value, list) else value for key, value in each.items()}
-            for each in document["joints"]
-        ]
-        return cls(
-            document["name"],
-            tuple(Joint(**joint) for joint in joints),
-            folder / Path(document["model"]).name,
-            document["tool_tip_site"],
-            alignment_poses_rad=tuple(map(tuple, document["alignment_poses_rad"])),
-        )
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,3 @@
-import json
-from dataclasses import replace
-
 import pytest
 
 from sim2real_calib.arm.robot import MAX_JOINTS, Joint, Robot
@@ -40,8 +37,3 @@ def test_a_pose_needs_every_joint():
 
 def test_the_longest_robot_fills_the_lanes():
     assert len(robot(hinges(MAX_JOINTS)).joints) == lanes.WIDTH
-
-
-def test_the_document_makes_the_round_trip():
-    document = json.loads(json.dumps(SO101.to_document(), allow_nan=False))
-    assert {Robot.from_document(document, SO101.mjcf_path.parent)} == {replace(SO101, poses_rad={})}
