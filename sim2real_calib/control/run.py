@@ -241,6 +241,8 @@ class Run:
             if obstacle := self._route.obstacle(self._advance(target_rad)):
                 self._guard.hold(before_rad)
                 self.stop(Stop(f"A command was refused: {obstacle}.", park=True))
+            elif fault := self._roll_stop.fault:
+                self.stop(fault)
 
     def _await_commander(self, now_ns: int) -> None:
         if self.paused_ns is None:

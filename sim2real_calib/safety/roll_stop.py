@@ -4,12 +4,13 @@ Since 0.4.3, LeRobot stores the roll's range as a whole turn, about whichever an
 at. The real travel is about 337°, so a stop can lie anywhere, even right beside the rest pose.
 """
 
+import math
 from dataclasses import dataclass
 
 from sim2real_calib.arm.so101 import ROLL
 from sim2real_calib.arrays import Floats
 from sim2real_calib.safety.description import ArmDescription
-from sim2real_calib.safety.monitor import FAULT
+from sim2real_calib.safety.monitor import FAULT, Stop
 from sim2real_calib.safety.statics import Statics
 
 
@@ -35,40 +36,51 @@ def overtravel_rad(arm: ArmDescription) -> float:
 class RollStop:
     """Lets the roll into new ground only with a light torque, and keeps it off a stop once met.
 
-    Only one stop is believed, since the other is most of a turn away. A roll that is also held
-    back on its other side, or on ground that it has covered, is left to the fault detector.
+    The two stops are most of a turn apart, so a roll that is held back on both sides has a fault.
+    One that is held back on ground that it has covered is left to the fault detector.
     """
 
     def __init__(self, arm: ArmDescription, start_rad: Floats) -> None:
         self._lead_rad = _lead_rad(arm)
-        self._patience = round(ROLL_SEARCH.patience_s * arm.rate_hz)
-        # By side, -1 or 1, how far the roll may go or has been. Angles are multiplied by the side.
-        self._limits_rad: dict[int, float] = {}
-        self._reached_rad = {
-            side: max(side * float(pose_rad[ROLL]) for pose_rad in (arm.rest_rad, start_rad))
-            for side in (() if arm.servos.roll_was_swept else (-1, 1))
-        }
+        self._patience_cycles = round(ROLL_SEARCH.patience_s * arm.rate_hz)
+        rolls_rad = float(arm.rest_rad[ROLL]), float(start_rad[ROLL])
+        if arm.servos.roll_was_swept:
+            rolls_rad = -math.inf, math.inf
+        self._least_rad, self._most_rad = sorted(rolls_rad)  # The ground that it has covered.
+        self._low_rad, self._high_rad = -math.inf, math.inf  # Short of where it was held back.
         self._leaning_at_rad, self._leaning_cycles = 0.0, 0
+
+    @property
+    def fault(self) -> Stop | None:
+        """The reason to end the run, once the roll has been held back on both sides."""
+        if math.isinf(self._high_rad - self._low_rad):
+            return None
+        cause = (
+            "wrist_roll stalled on both sides, under the light torque with which it feels for its "
+            "stop. Look for a tight cable, an obstacle or a stiff joint."
+        )
+        has_turned = self._low_rad < self._high_rad
+        return Stop(cause, park=True) if has_turned else Stop(cause, pushing=(ROLL,))
 
     def limit(self, target_rad: Floats, position_rad: Floats) -> Floats:
         """Take this cycle's target and reading, and return the target that the roll may have."""
-        wanted_rad = roll_rad = float(target_rad[ROLL])
         at_rad = float(position_rad[ROLL])
-        for side, reached_rad in self._reached_rad.items():
-            self._reached_rad[side] = reached_rad = max(reached_rad, side * at_rad)
-            roll_rad = side * min(side * roll_rad, reached_rad + self._lead_rad)
-        if roll_rad == wanted_rad or abs(at_rad - self._leaning_at_rad) > FAULT.still_rad:
+        self._least_rad, self._most_rad = min(self._least_rad, at_rad), max(self._most_rad, at_rad)
+        allowed_rad = min(max(float(target_rad[ROLL]), self._low_rad), self._high_rad)
+        light_rad = min(
+            max(allowed_rad, self._least_rad - self._lead_rad), self._most_rad + self._lead_rad
+        )
+        if light_rad == allowed_rad or abs(at_rad - self._leaning_at_rad) > FAULT.still_rad:
             self._leaning_at_rad, self._leaning_cycles = at_rad, 0
         else:
             self._leaning_cycles += 1
-        if self._leaning_cycles >= self._patience:
-            side = 1 if wanted_rad > roll_rad else -1
-            self._limits_rad = {side: self._reached_rad[side] - ROLL_SEARCH.back_off_rad}
-            self._reached_rad = {}
-        for side, limit_rad in self._limits_rad.items():
-            roll_rad = side * min(side * roll_rad, limit_rad)
+        if self._leaning_cycles >= self._patience_cycles:
+            if allowed_rad > light_rad:
+                light_rad = self._high_rad = self._most_rad - ROLL_SEARCH.back_off_rad
+            else:
+                light_rad = self._low_rad = self._least_rad + ROLL_SEARCH.back_off_rad
         limited_rad = target_rad.copy()
-        limited_rad[ROLL] = roll_rad
+        limited_rad[ROLL] = light_rad
         return limited_rad
 
 

@@ -65,3 +65,18 @@ def test_a_seized_roll_does_not_pass_for_a_stop():
     run.bus.arm.jam(ROLL)
     assert list(run)[-1] is Phase.HOLDING
     assert run.bridge.run.causes[0].startswith("wrist_roll stalled")
+
+
+def test_a_snag_on_one_side_leaves_the_torque_light_at_the_stop_on_the_other():
+    arm = arm_with_roll(LOW_DEG + 19, 60)
+    run, friction_nm, pushes_nm = SimulatedRun(arm, "full"), arm.drives["friction_nm"], [0]
+    usual_nm, search_cycles = friction_nm[ROLL], 0
+    for _ in run:
+        search_cycles += "feel" in run.player.activity
+        friction_nm[ROLL] = 0.7 if 100 < search_cycles < 160 else usual_nm
+        if math.degrees(arm.model_rad[ROLL]) < LOW_DEG + 0.1:
+            pushes_nm.append(abs(arm.data.qfrc_applied[6 + ROLL]))
+    assert max(pushes_nm) > 0.3
+    assert np.sum(np.greater(pushes_nm, 0.7)) < 5
+    assert run.bridge.run.phase is Phase.PARKED
+    assert run.bridge.run.causes[0].startswith("wrist_roll stalled on both sides")
