@@ -34,6 +34,7 @@ class RunConfig:
 
     max_pause_s: float = 5.0  # A commander that has not come back by then is taken to be dead.
     caught_up_rad: float = 0.1  # After a pause, the goals move slowly until they are this close.
+    backlog_ns: int = 500_000_000  # After a stall, a commander's newest target may take this long.
     at_rest_rad: float = 0.15
     held_rad: float = 0.6  # No servo that still holds its goal is further from it.
     braking_s: float = 0.3
@@ -108,7 +109,7 @@ class Run:
         self._recovering = self._catching_up = False
         self._relief = Relief(Statics(arm))
         self._way_back: deque[Floats] = deque()
-        self._read_ns = 0
+        self._read_ns = self._backlog_until_ns = 0
         self._start_from(arm.rest_rad)
 
     @property
@@ -190,7 +191,9 @@ class Run:
         self._position_rad = reading.position_rad
         elapsed_ns, self._read_ns = stamp_ns - self._read_ns, stamp_ns
         if self.phase is Phase.MOVING and (delay_ns := stalled_ns(elapsed_ns)):
-            self._commands.postpone(delay_ns)  # Or all that fell due meanwhile would be skipped.
+            # Otherwise all that fell due meanwhile would be skipped.
+            last_due_ns = self._commands.postpone(delay_ns, stamp_ns - elapsed_ns)
+            self._backlog_until_ns = max(last_due_ns, stamp_ns) + RUN.backlog_ns
         if self.phase is Phase.READY and (self._commands or self._recovering):
             self._begin_moving()
         if self.phase.idle or self.phase.final:
@@ -237,6 +240,7 @@ class Run:
         if self._silent_cycles >= self._command_timeout_s * self._arm.rate_hz:
             self._await_commander(now_ns)
         elif (target_rad := self._commands.target_rad(now_ns)) is not None:
+            self._catching_up |= now_ns < self._backlog_until_ns
             before_rad = self._guard.goal_rad
             if obstacle := self._route.obstacle(self._advance(target_rad)):
                 self._guard.hold(before_rad)

@@ -122,6 +122,7 @@ class CommandQueue:
         self.dropped: str | None = None
         self._queue: deque[tuple[int, Floats]] = deque()
         self._last_ns = 0
+        self._gap_arrived_ns = 0  # When the latest command came whose stamp followed a gap.
         self._last_rad: list[float] = start_rad.tolist()
         self._reach_rad: list[float] = (half_range_rad + GUARD.stop_margin_rad).tolist()
 
@@ -141,12 +142,19 @@ class CommandQueue:
         else:
             self._accept(target_rad.tolist())
             self._queue.append((stamp_ns, target_rad))
+            if stamp_ns - self._last_ns > GUARD.stall_ns:
+                self._gap_arrived_ns = now_ns
             self._last_ns, self.dropped = stamp_ns, None
 
-    def postpone(self, delay_ns: int) -> None:
-        """Make the waiting commands fall due later."""
-        self._queue = deque((stamp_ns + delay_ns, target) for stamp_ns, target in self._queue)
-        self._last_ns += delay_ns
+    def postpone(self, delay_ns: int, stall_began_ns: int) -> int:
+        """Make the commands that waited through a stall fall due later. Return the last stamp.
+
+        If one has come since whose stamp already allows for the stall, nothing is postponed.
+        """
+        if self._gap_arrived_ns - stall_began_ns <= GUARD.stall_ns:
+            self._queue = deque((stamp_ns + delay_ns, target) for stamp_ns, target in self._queue)
+            self._last_ns += delay_ns
+        return self._last_ns
 
     def clear(self) -> None:
         """Forget the waiting commands. The next one must still follow on from the last."""

@@ -132,6 +132,38 @@ def test_a_commander_that_moved_on_is_joined_slowly_or_not_at_all(moved_on_rad, 
     assert max(after - before for before, after in pairwise(rolls_rad)) <= PERIOD_S + RAD_PER_TICK
 
 
+def command_pan(run, target_rad, cycles, stamped=False):
+    """Act as a user's own commander. Return pan's goals, and check that the run never waits."""
+    goals_rad = []
+    for _ in range(cycles):
+        run.bridge.command(JointSample(run.now_ns() if stamped else 0, target_rad.copy()))
+        run.bridge.cycle()
+        assert (run.bridge.run.phase, run.bridge.run.paused) == (Phase.MOVING, False)
+        run.bus.sleep(PERIOD_S)
+        goals_rad.append(run.bus.arm.calibration.to_rad(run.bus.arm.drives["goal"])[0])
+    return goals_rad
+
+
+@pytest.mark.parametrize("stamped", [False, True])
+@pytest.mark.parametrize("cycles_before_command", [0, 1])
+def test_a_commander_that_moved_on_while_the_bridge_stalled_is_joined_at_once_and_slowly(
+    cycles_before_command, stamped
+):
+    run = new_run()
+    play_into(run, "repeat 1", 0.0)
+    stall_commander(run, 0.15)
+    target_rad = run.bus.arm.calibration.to_rad(run.bus.arm.drives["goal"])
+    before_rad = command_pan(run, target_rad, 50, stamped)
+    stall_host(run, 2)
+    for _ in range(cycles_before_command):
+        run.bridge.cycle()
+        run.bus.sleep(PERIOD_S)
+    target_rad[0] += 0.9
+    goals_rad = [before_rad[-1], *command_pan(run, target_rad, 100, stamped)]
+    assert goals_rad[-1] == pytest.approx(target_rad[0], abs=RAD_PER_TICK)
+    assert np.diff(goals_rad[:80]).max() <= PERIOD_S + RAD_PER_TICK
+
+
 def test_a_host_that_stalls_in_every_cycle_parks_and_does_not_crawl_on():
     run = new_run()
     for _ in run:
