@@ -33,6 +33,7 @@ class CycleConfig:
     forgiven_per_cycle: float = 0.1  # So a bus that loses one cycle in ten, or more, is given up.
     half_read_ns: int = 1_000_000  # A reading is stamped at most this long after the request,
     stalled_read_ns: int = 25_000_000  # and one that takes longer than this is repeated.
+    least_timeout_cycles: int = 5  # With fewer, the run would pause between ordinary commands.
     diagnostics_interval_ns: int = 250_000_000
 
 
@@ -51,8 +52,15 @@ class BridgeSettings:
     def __post_init__(self) -> None:
         if not 50 <= self.rate_hz <= 250:
             raise InputError(f"the rate must be 50 to 250 Hz, not {self.rate_hz:g}")
-        if not 0 < self.command_timeout_s <= 5:
-            raise InputError("the command timeout must be above 0 and at most 5 s")
+        if (
+            not (least_s := CYCLE.least_timeout_cycles / self.rate_hz)
+            <= self.command_timeout_s
+            <= 5
+        ):
+            raise InputError(
+                f"at {self.rate_hz:g} Hz the command timeout must be {least_s:g} to 5 s, not "
+                f"{self.command_timeout_s:g}"
+            )
         if unknown := [name for name in self.reversed_joints if name not in JOINTS]:
             raise InputError(f"there is no joint '{unknown[0]}', only {', '.join(JOINTS)}")
 

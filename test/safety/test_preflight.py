@@ -146,6 +146,8 @@ def test_an_arm_homed_while_folded_is_told_to_start_in_the_middle_pose(owners_fi
     ("kind", "values"),
     [
         (BridgeSettings, {"rate_hz": 1000}),
+        (BridgeSettings, {"command_timeout_s": 0.01}),
+        (BridgeSettings, {"command_timeout_s": 0.08, "rate_hz": 50}),
         (BridgeSettings, {"reversed_joints": ["knee"]}),
         (Workspace, {"table_height_m": float("nan")}),
         (Workspace, {"payload_kg": 50}),
