@@ -92,7 +92,7 @@ class Run:
         phase: Where the run stands.
         causes: Why it ended early, the first reason first. Empty for a run that went well.
         detector: What watches the arm for faults.
-        paused_ns: When the goals were frozen for want of commands, unless the run has resumed.
+        paused_ns: When the goals froze, for want of commands or cycles, unless the run has resumed.
     """
 
     def __init__(self, arm: ArmDescription, command_timeout_s: float) -> None:
@@ -190,10 +190,8 @@ class Run:
         """Return the goal to send after this reading, if any."""
         self._position_rad = reading.position_rad
         elapsed_ns, self._read_ns = stamp_ns - self._read_ns, stamp_ns
-        if self.phase is Phase.MOVING and (delay_ns := stalled_ns(elapsed_ns)):
-            # Otherwise all that fell due meanwhile would be skipped.
-            last_due_ns = self._commands.postpone(delay_ns, stamp_ns - elapsed_ns)
-            self._backlog_until_ns = max(last_due_ns, stamp_ns) + RUN.backlog_ns
+        if not self.phase.idle and stalled_ns(elapsed_ns):
+            self._handle_stall(elapsed_ns)
         if self.phase is Phase.READY and (self._commands or self._recovering):
             self._begin_moving()
         if self.phase.idle or self.phase.final:
@@ -207,6 +205,17 @@ class Run:
         elif self.phase is Phase.PARKING:
             self._follow_way_back(elapsed_ns / NS_PER_S)
         return None if self.phase is Phase.PARKED else self._guard.goal_rad
+
+    def _handle_stall(self, elapsed_ns: int) -> None:
+        began_ns, stalled_s = self._read_ns - elapsed_ns, elapsed_ns / NS_PER_S
+        if stalled_s > self._command_timeout_s + RUN.max_pause_s:
+            # By now someone may have taken the run for ended, and reached for the arm.
+            self.paused_ns = self.paused_ns or began_ns
+            self.stop(Stop(f"The bridge did not run for {stalled_s:.0f} s, too long to go on."))
+        elif self.phase is Phase.MOVING:
+            # Otherwise all that fell due meanwhile would be skipped.
+            last_due_ns = self._commands.postpone(stalled_ns(elapsed_ns), began_ns)
+            self._backlog_until_ns = max(last_due_ns, self._read_ns) + RUN.backlog_ns
 
     def _begin_moving(self) -> None:
         if not self._recovering and (moved := self._away_from_rest(self._position_rad)):

@@ -164,6 +164,22 @@ def test_a_commander_that_moved_on_while_the_bridge_stalled_is_joined_at_once_an
     assert np.diff(goals_rad[:80]).max() <= PERIOD_S + RAD_PER_TICK
 
 
+@pytest.mark.parametrize("parking", [False, True])
+def test_after_a_long_stall_of_the_bridge_the_arm_holds_and_does_not_move_again(parking):
+    run = new_run()
+    play_into(run, "repeat 2")
+    if parking:
+        run.bridge.run.interrupt(insisted=False)
+        stall_commander(run, 0.8)
+        assert run.bridge.run.phase is Phase.PARKING
+    stalled_s, goals_ticks = run.bus.now(), run.bus.arm.drives["goal"].tolist()
+    stall_host(run, 12)
+    assert all(run.bus.arm.drives["goal"].tolist() == goals_ticks for _ in run)
+    assert run.bridge.run.phase is Phase.HOLDING
+    assert "The bridge did not run for 12 s" in run.bridge.run.ending
+    assert run.recording().segments[-1].end_s < stalled_s
+
+
 def test_a_host_that_stalls_in_every_cycle_parks_and_does_not_crawl_on():
     run = new_run()
     for _ in run:
