@@ -155,12 +155,14 @@ class Bridge:
         now_ns = self._clock()
         if self.run.causes and self._stopped_ns is None:
             self._stopped_ns = self.run.paused_ns or now_ns
-        document = {
+        document: dict[str, object] = {
             "phase": self.run.phase,
             "paused": self.run.paused,
             "cause": " ".join(self.run.causes),
             "stopped_ns": self._stopped_ns,
         }
+        if notes := self.run.notes:
+            document["notes"] = notes
         self._publish(topics.RUN_STATUS, topics.encode_document(document), now_ns)
 
     def _exchange(self) -> JointSample:

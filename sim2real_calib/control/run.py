@@ -113,9 +113,14 @@ class Run:
         self._start_from(arm.rest_rad)
 
     @property
+    def notes(self) -> list[str]:
+        """Findings on the way that did not end the run."""
+        return self._roll_stop.notes
+
+    @property
     def ending(self) -> str:
-        """Why a finished run stopped, if it did so early, and how it left the arm."""
-        return " ".join([*self.causes, self.phase.outcome])
+        """Why a finished run stopped early, if it did, what it found, and how it left the arm."""
+        return " ".join([*self.causes, *self.notes, self.phase.outcome])
 
     @property
     def paused(self) -> bool:

@@ -22,6 +22,7 @@ class RollSearchConfig:
     lean_share: float = 0.8  # Of the drive that friction explains, so that leaning is no stall.
     patience_s: float = 0.4  # A free roll has moved on by then, even at the factory's acceleration.
     back_off_rad: float = 0.05
+    most_cut_share: float = 1 / 3  # If a stop takes more of the roll's travel, record again.
 
 
 ROLL_SEARCH = RollSearchConfig()
@@ -49,6 +50,23 @@ class RollStop:
         self._least_rad, self._most_rad = sorted(rolls_rad)  # The ground that it has covered.
         self._low_rad, self._high_rad = -math.inf, math.inf  # Short of where it was held back.
         self._leaning_at_rad, self._leaning_cycles = 0.0, 0
+        self._last_wanted_rad = float(start_rad[ROLL])
+        self._wanted_travel_rad = self._cut_travel_rad = 0.0
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know of a stop that was found."""
+        limits_rad = [limit for limit in (self._low_rad, self._high_rad) if math.isfinite(limit)]
+        if len(limits_rad) != 1:
+            return []
+        cut_share = self._cut_travel_rad / self._wanted_travel_rad
+        note = (
+            f"wrist_roll met its stop or a snag, and went no further than "
+            f"{math.degrees(limits_rad[0]):.0f}°, which cut {cut_share:.0%} of its motion."
+        )
+        if cut_share > ROLL_SEARCH.most_cut_share:
+            note += " Turn it towards the middle of its travel, and record again."
+        return [note]
 
     @property
     def fault(self) -> Stop | None:
@@ -64,9 +82,13 @@ class RollStop:
 
     def limit(self, target_rad: Floats, position_rad: Floats) -> Floats:
         """Take this cycle's target and reading, and return the target that the roll may have."""
-        at_rad = float(position_rad[ROLL])
+        wanted_rad, at_rad = float(target_rad[ROLL]), float(position_rad[ROLL])
         self._least_rad, self._most_rad = min(self._least_rad, at_rad), max(self._most_rad, at_rad)
-        allowed_rad = min(max(float(target_rad[ROLL]), self._low_rad), self._high_rad)
+        allowed_rad = min(max(wanted_rad, self._low_rad), self._high_rad)
+        step_rad, self._last_wanted_rad = abs(wanted_rad - self._last_wanted_rad), wanted_rad
+        self._wanted_travel_rad += step_rad
+        if allowed_rad != wanted_rad:
+            self._cut_travel_rad += step_rad
         light_rad = min(
             max(allowed_rad, self._least_rad - self._lead_rad), self._most_rad + self._lead_rad
         )

@@ -80,3 +80,15 @@ def test_a_snag_on_one_side_leaves_the_torque_light_at_the_stop_on_the_other():
     assert np.sum(np.greater(pushes_nm, 0.7)) < 5
     assert run.bridge.run.phase is Phase.PARKED
     assert run.bridge.run.causes[0].startswith("wrist_roll stalled on both sides")
+
+
+@pytest.mark.parametrize(
+    ("rest_deg", "reading_deg", "found", "advised"),
+    [(0, 30, False, False), (HIGH_DEG - 19, 60, True, False), (LOW_DEG + 10, 170, True, True)],
+)
+def test_a_stop_that_was_found_is_reported_with_what_it_cost(rest_deg, reading_deg, found, advised):
+    run = SimulatedRun(arm_with_roll(rest_deg, reading_deg), "full")
+    assert list(run)[-1] is Phase.PARKED
+    for text in run.bridge.run.ending, " ".join(run.recording().notes):
+        assert ("wrist_roll met its stop" in text) == found
+        assert ("record again" in text) == advised
