@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.so101 import JOINTS, SO101
 from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import QUIRKS
 from sim2real_calib.control.run import Phase
@@ -201,6 +201,7 @@ FAULTS = {
     "one reply in 3 is corrupt": Fault(partial(_garble, every=3), "bus is lost", _HOLDS),
     "20 replies in a row are corrupt": Fault(partial(_garble, every=1), "bus is lost", _HOLDS),
     "the host stalls for 2 s": Fault(lambda run: run.bus.sleep(2), ""),
+    "the host stalls for 6 s": Fault(lambda run: run.bus.sleep(6), "did not run", _HOLDS),
     "the host stalls for 0.15 s": Fault(lambda run: run.bus.sleep(0.15), ""),
     "the host stalls in a read": Fault(partial(_stall_in, transfer="read_feedback"), ""),
     "the host stalls in a write": Fault(partial(_stall_in, transfer="write_goals"), ""),
@@ -273,7 +274,7 @@ FLAWS = {
         f"{joint} is reversed": Flaw(
             f"{joint} .*counts backwards", hidden={"joints": {joint: {"sign": -1}}}
         )
-        for joint in JOINTS[1:4]
+        for joint in [JOINTS[index] for index in SO101.gravity_loaded]
     },
     "the payload is too heavy for 5 V": Flaw(
         "of the torque", hidden={"supply_v": 5, "p_gain": 64}, workspace=Workspace(payload_kg=0.3)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.so101 import ELBOW, JOINTS, LIFT, SO101
 from sim2real_calib.arm.sts3215 import RAD_PER_TICK
 from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import HiddenArm
@@ -34,13 +34,13 @@ class WitnessedArm(VirtualArm):
     def receive_goals(self, goal_ticks: Ints) -> None:
         self.goal_times_s.append(self.time_s)
         self.goals_ticks.append(goal_ticks)
-        if self.data.ncon and self._from_rest_rad()[1:3].max() > _FOLDED_RAD:
+        if self.data.ncon and self._from_rest_rad()[[LIFT, ELBOW]].max() > _FOLDED_RAD:
             self.collisions_s.append(self.time_s)
         super().receive_goals(goal_ticks)
 
     @property
     def at_rest(self) -> bool:
-        return bool(self._from_rest_rad()[1:4].max() < _NEAR_REST_RAD)
+        return bool(self._from_rest_rad()[SO101.gravity_loaded].max() < _NEAR_REST_RAD)
 
     @property
     def powered(self) -> list[bool]:

@@ -14,7 +14,7 @@ import numpy as np
 from sim2real_calib.logs.rosbag import topics
 from sim2real_calib.logs.rosbag.reader import read_bag
 from sim2real_calib.logs.rosbag.storage import read_topics
-from sim2real_calib.model.calibration import read_manifest
+from sim2real_calib.manifest import load_servo_manifest
 from sim2real_calib.nodes.group import run_group
 
 _CORES = 2
@@ -41,7 +41,7 @@ def _run(seed: int) -> tuple[bool, str]:
         statuses = read_topics(out / "bag")[0][f"/{topics.RUN_STATUS.name}"].messages
         pauses = sum(topics.decode_document(data)["paused"] for data in statuses)
         gap_ms = 1000 * np.diff(read_bag(out / "bag").channels["gripper_pos"].time_s).max()
-        error_deg = read_manifest(out)["held_out"]["error_deg"]["full"]["arm"]
+        error_deg = load_servo_manifest(out).held_out.error_deg["full"]["arm"]
     return True, f"{pauses} pauses, longest cycle {gap_ms:.0f} ms, held-out error {error_deg:.2f}°"
 
 

@@ -17,15 +17,15 @@ from enum import StrEnum, auto
 import numpy as np
 
 from sim2real_calib.arm.driver import Reading
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.so101 import JOINTS, SO101
 from sim2real_calib.arrays import Floats
 from sim2real_calib.logs.rosbag.topics import NS_PER_S, JointSample
 from sim2real_calib.safety.description import ArmDescription
 from sim2real_calib.safety.guard import BadCommandError, CommandQueue, Envelope, Guard, stalled_ns
 from sim2real_calib.safety.monitor import FaultDetector, Stop
 from sim2real_calib.safety.roll_stop import RollStop
-from sim2real_calib.safety.route import GENTLE_RAD_S, Route, glide
-from sim2real_calib.safety.statics import PITCHING, Relief, Statics
+from sim2real_calib.safety.route import ROUTE, Route, glide
+from sim2real_calib.safety.statics import Relief, Statics
 
 
 @dataclass(frozen=True)
@@ -289,7 +289,8 @@ class Run:
         self._guard.hold(self._guard.goal_rad)
 
     def _end_pushing(self, joints: tuple[int, ...]) -> None:
-        if np.abs(self._position_rad - self._arm.rest_rad)[PITCHING].max() < RUN.at_rest_rad:
+        from_rest_rad = np.abs(self._position_rad - self._arm.rest_rad)
+        if from_rest_rad[SO101.gravity_loaded].max() < RUN.at_rest_rad:
             # A servo that was turned past its seam ignores every goal. At rest it can go limp.
             self.causes.append("If it ran off by itself, switch the power off and on.")
             self.phase = Phase.PARKED
@@ -305,7 +306,7 @@ class Run:
         if not self._may_park:
             self.phase = Phase.HOLDING
         elif waypoints_rad := self._route.way_back(self._guard.goal_rad, self._recovering):
-            path_rad = glide(waypoints_rad, GENTLE_RAD_S, 1 / self._arm.rate_hz)
+            path_rad = glide(waypoints_rad, ROUTE.speed_rad_s, 1 / self._arm.rate_hz)
             settling = round(RUN.settle_s * self._arm.rate_hz)
             self._way_back = deque(np.pad(path_rad, ((0, settling), (0, 0)), mode="edge"))
             self.phase = Phase.PARKING

@@ -11,7 +11,7 @@ from pathlib import Path
 from sim2real_calib.arm.driver import Driver, Servos
 from sim2real_calib.arm.serial_driver import _stated  # OLD
 from sim2real_calib.arm.serial_driver import calibration_mismatch as calibration_mismatch  # OLD
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.so101 import ELBOW, JOINTS, LIFT, WRIST
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import CalibError
 from sim2real_calib.files import replacing
@@ -25,11 +25,7 @@ class RestPoseConfig:
     """What a folded SO-101 reads."""
 
     # Tuned by judgement: these joints are at least this far from zero, on this side.
-    folded_rad: tuple[tuple[str, float], ...] = (
-        ("shoulder_lift", -1.3),
-        ("elbow_flex", 1.15),
-        ("wrist_flex", 0.2),
-    )
+    folded_rad: tuple[tuple[int, float], ...] = ((LIFT, -1.3), (ELBOW, 1.15), (WRIST, 0.2))
     # Derived: the gripper meets the shoulder at 73°. Stowed up and back, it reaches -103°.
     stowed_wrist_rad: float = math.radians(-78)
 
@@ -44,11 +40,10 @@ class RefusalError(CalibError):
 
 def pose_problems(position_rad: Floats, signs: Floats) -> Iterator[str]:
     """Say why the arm is not folded. That pose is safe without torque, and shows three signs."""
-    for joint, folded_rad in REST_POSE.folded_rad:
-        index = JOINTS.index(joint)
+    for index, folded_rad in REST_POSE.folded_rad:
         reading_rad, named_reversed = position_rad[index], signs[index] < 0
-        at = f"{joint} is at {math.degrees(reading_rad):.0f}°"
-        stowed = joint == "wrist_flex" and reading_rad < REST_POSE.stowed_wrist_rad
+        at = f"{JOINTS[index]} is at {math.degrees(reading_rad):.0f}°"
+        stowed = index == WRIST and reading_rad < REST_POSE.stowed_wrist_rad
         if stowed and named_reversed:
             yield (
                 f"{at}, which contradicts naming it as reversed: the gripper would be inside the "
