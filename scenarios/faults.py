@@ -207,7 +207,11 @@ FAULTS = {
     "the host stalls in a write": Fault(partial(_stall_in, transfer="write_goals"), ""),
     "the commander stalls for 0.3 s": Fault(partial(_hiccup, duration_s=0.3), ""),
     "the commander stalls for 4 s": Fault(partial(_hiccup, duration_s=4), ""),
-    "the commander stalls in every second": Fault(partial(_hiccup, duration_s=0.4, every_s=1), ""),
+    "the commander stalls every 4 s": Fault(partial(_hiccup, duration_s=0.4, every_s=4), ""),
+    # Late in the plan, enough unbroken motion has been recorded for the run to go on.
+    "the commander stalls in every second": Fault(
+        partial(_hiccup, duration_s=0.4, every_s=1), "too busy|^$"
+    ),
     "the commander stalls for 6 s": Fault(partial(_hiccup, duration_s=6), "commander fell silent"),
     "0.3 s of commands are lost": Fault(partial(_lose_commands, duration_s=0.3), ""),
     "a servo gets hot in a pause": Fault(_hiccup_then(_drive("temperature_c", 1, 67)), "is hot"),

@@ -90,14 +90,6 @@ class ArmDescription:
     def envelope(self) -> Envelope:
         return Envelope.around(self.servos.half_range_rad, self.rest_rad)
 
-    @property  # OLD
-    def calibration(self) -> Any:  # noqa: ANN401  # OLD
-        return self.servos  # OLD
-
-    @property  # OLD
-    def registers(self) -> Any:  # noqa: ANN401  # OLD
-        return self.servos.settings["registers"]  # OLD
-
     def to_document(self) -> dict[str, object]:
         return {
             "format": FORMAT,

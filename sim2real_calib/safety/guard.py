@@ -30,7 +30,6 @@ class GuardConfig:
 
 
 GUARD = GuardConfig()
-MAX_JUMP_RAD = GUARD.max_jump_rad  # OLD
 
 
 @dataclass(frozen=True)

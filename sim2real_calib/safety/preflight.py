@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sim2real_calib.arm.driver import Driver, Servos
-from sim2real_calib.arm.serial_driver import _stated  # OLD
 from sim2real_calib.arm.serial_driver import calibration_mismatch as calibration_mismatch  # OLD
 from sim2real_calib.arm.so101 import ELBOW, JOINTS, LIFT, WRIST
 from sim2real_calib.arrays import Floats
@@ -31,7 +30,6 @@ class RestPoseConfig:
 
 
 REST_POSE = RestPoseConfig()
-stated = _stated  # OLD
 
 
 class RefusalError(CalibError):

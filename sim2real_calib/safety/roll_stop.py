@@ -26,7 +26,6 @@ class RollSearchConfig:
 
 
 ROLL_SEARCH = RollSearchConfig()
-FEELING_RAD_S = ROLL_SEARCH.speed_rad_s  # OLD
 
 
 def overtravel_rad(arm: ArmDescription) -> float:
