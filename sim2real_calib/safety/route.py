@@ -32,7 +32,6 @@ class RouteConfig:
 
 
 ROUTE = RouteConfig()
-GENTLE_RAD_S = ROUTE.speed_rad_s
 
 
 def glide(waypoints_rad: Sequence[Floats], peak_rad_s: float, step_s: float) -> Floats:

@@ -13,8 +13,6 @@ from sim2real_calib.arm.so101 import SO101
 from sim2real_calib.arrays import Floats
 from sim2real_calib.safety.description import ArmDescription
 
-PITCHING = SO101.gravity_loaded
-
 
 @dataclass(frozen=True)
 class StaticsConfig:
