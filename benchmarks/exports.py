@@ -25,8 +25,8 @@ from sim2real_calib.export.position_actuator import Source, fit_filtered
 from sim2real_calib.export.write import export
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import arm_motion
-from sim2real_calib.logs.windows import LEAD_IN_S, Window
-from sim2real_calib.model.calibration import MANIFEST_NAME
+from sim2real_calib.logs.windows import WINDOWS, Window
+from sim2real_calib.manifest import MANIFEST_NAME
 from sim2real_calib.randomisation import Randomisation, band
 
 _MEMBERS = 199
@@ -64,20 +64,22 @@ def compare_bands(source: Source, arms: Randomisation, logs: Sequence[Path]) -> 
     calibration, random = source.calibration, np.random.default_rng(0)
     motions = [arm_motion(read_log(log)).mapped(calibration.frames.arm_to_model) for log in logs]
     windows = [
-        Window(calibration.robot, -1, motion, motion.time_s[0] + LEAD_IN_S, True)
+        Window(calibration.robot, -1, motion, motion.time_s[0] + WINDOWS.lead_in_s, True)
         for motion in motions
     ]
-    problem = source.bench.linearised(windows, source.full).least_squares(windows, "drop_in")
+    problem = source.problem.linearised(windows, source.full).least_squares(windows, "drop_in")
     readings_rad = np.concatenate([target.readings for target in problem.targets])
     nominal = fit_filtered(source, arms.model.opt.timestep).values
 
     def judge(values: Values) -> Floats:
         judged = judge_band(predict_members(problem, nominal | values), readings_rad)
-        return np.asarray(np.nanmean(judged[..., :-1], axis=(1, 2)) * (1, 180 / np.pi))
+        return np.asarray(
+            np.nanmean(judged[..., source.robot.is_arm], axis=(1, 2)) * (1, 180 / np.pi)
+        )
 
     coverage, width_deg = judge(arms.mixture.sample(random, _MEMBERS))
     print(f"Mixture: covers {coverage:.1%}, {width_deg:.2f} deg wide")
-    errors_rad = np.abs(np.concatenate(problem.residuals(nominal))[:, :-1])
+    errors_rad = np.abs(np.concatenate(problem.residuals(nominal))[:, source.robot.is_arm])
     print(f"A constant band: {np.degrees(2 * np.nanquantile(errors_rad, coverage)):.2f} deg wide")
     ranges = {name: band(rows) for name, rows in arms.mixture.sample(random, 20_000).items()}
     shares = {name: random.uniform(-0.5, 0.5, (_MEMBERS, x.shape[1])) for name, x in ranges.items()}

@@ -17,14 +17,14 @@ import mujoco
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.so101 import SO101
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
 from sim2real_calib.estimation.parameters import Values
 
 FORMAT = 1
 FILE_NAME = "randomisation.json"
-BAND = (0.05, 0.95)
+BAND = (0.05, 0.95)  # The quantiles that bound nine in ten.
 _FIELDS = (
     *("actuator_gainprm", "actuator_biasprm", "actuator_dynprm", "actuator_forcerange"),
     *("dof_damping", "dof_frictionloss", "dof_armature", "qpos0", "body_mass", "body_ipos"),
@@ -114,7 +114,7 @@ class Randomisation:
                 covariances=np.array([each["covariance"] for each in components], float),
                 lifting_nm=np.array(document["lifting_nm"], float),
             )
-            model = scene or mujoco.MjModel.from_xml_path(str(path.with_name("so101.xml")))
+            model = scene or mujoco.MjModel.from_xml_path(str(path.with_name(SO101.mjcf_path.name)))
             return cls(model, mixture, np.array(document["tip_in_tool_m"], float), prefix)
         except OSError as error:
             raise InputError(
@@ -149,7 +149,7 @@ class Randomisation:
         fields["dof_armature"][:, dofs] = values["armature"]
         # A link turns by qpos − qpos0, so this moves it and leaves the encoder's reading alone.
         fields["qpos0"][:, model.jnt_qposadr[joints]] -= values["offset"]
-        tool = model.jnt_bodyid[joints[JOINTS.index("wrist_roll")]]
+        tool = model.jnt_bodyid[joints[SO101.tool_joint]]
         fields["body_mass"][:, tool] += values["payload"][:, 0]
         share = values["payload"] / fields["body_mass"][:, [tool]]
         fields["body_ipos"][:, tool] += share * (self.tip_in_tool_m - model.body_ipos[tool])
@@ -165,12 +165,12 @@ class Randomisation:
     def _find_arm(self) -> tuple[list[int], list[int]]:
         """Return the ids of the arm's joints and of their actuators."""
         model, kind = self.model, mujoco.mjtObj.mjOBJ_JOINT
-        joints = [mujoco.mj_name2id(model, kind, self.prefix + name) for name in JOINTS]
+        joints = [mujoco.mj_name2id(model, kind, self.prefix + name) for name in SO101.joint_names]
         portable = (model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT) & (
             model.actuator_dyntype == mujoco.mjtDyn.mjDYN_FILTEREXACT
         )
         driving = {int(model.actuator_trnid[i, 0]): int(i) for i in np.flatnonzero(portable)}
-        for name, joint in zip(JOINTS, joints, strict=True):
+        for name, joint in zip(SO101.joint_names, joints, strict=True):
             if joint not in driving:
                 raise InputError(
                     f"the model has no joint {self.prefix + name} with a portable actuator. "

@@ -10,7 +10,7 @@ import numpy as np
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.drift.check import Check, DriftFinding, Verdict
 from sim2real_calib.errors import InputError
-from sim2real_calib.logs.names import choose_arm
+from sim2real_calib.logs.conventions import choose_arm
 from sim2real_calib.logs.recording import Channel, Recording, Registers
 from sim2real_calib.logs.rosbag.foreign import JointMessage
 from sim2real_calib.logs.rosbag.topics import NS_PER_S

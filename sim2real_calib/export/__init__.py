@@ -1,9 +1,51 @@
-"""From a calibration folder to what each training simulator accepts."""
+"""From a calibration folder to what each training simulator accepts.
+
+A new export is a row in ``TARGETS`` and a function in targets.py. The table names the function,
+and does not import it, so that ``--help`` loads nothing heavy.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+type Lag = Literal["goal_lag", "delay"]
+"""The parameter by which a goal lags its command: a filter's time constant, or a delay."""
+
+
+@dataclass(frozen=True)
+class ExportTarget:
+    """One thing that ``export`` can write."""
+
+    summary: str
+    writer: str
+    lag: Lag
+    unmeasured_in: str | None = None  # Its simulator, if that is not the MuJoCo that scores it.
+    holds_payload: bool = True
+    from_urdf: bool = False  # It edits the user's URDF, whose angles are in the arm's frame.
+
+    def __str__(self) -> str:
+        return self.summary
+
 
 TARGETS = {
-    "portable": "an MJCF for MJX and MuJoCo 3.3 or later",
-    "randomisation": "that, with a distribution of its parameters",
-    "mjlab": "actuator settings and their MJCF",
-    "isaaclab": "actuator settings",
-    "urdf": "yours, with calibrated limits and dynamics",
+    "portable": ExportTarget(
+        "an MJCF for MJX and MuJoCo 3.3 or later",
+        "write_portable",
+        "goal_lag",
+        "MJX or an older MuJoCo",
+    ),
+    "randomisation": ExportTarget(
+        "that, with a distribution of its parameters", "write_randomisation", "goal_lag"
+    ),
+    "mjlab": ExportTarget("actuator settings and their MJCF", "write_mjlab", "delay", "mjlab"),
+    "isaaclab": ExportTarget(
+        "actuator settings", "write_isaaclab", "delay", "Isaac Lab", holds_payload=False
+    ),
+    "urdf": ExportTarget(
+        "yours, with calibrated limits and dynamics",
+        "write_urdf",
+        "delay",
+        "a simulator that reads the URDF",
+        holds_payload=False,
+        from_urdf=True,
+    ),
 }

@@ -1,14 +1,18 @@
-"""The content of randomisation.json. docs/training.md describes it."""
+"""Fits the mixture that randomises the portable model, and describes it in randomisation.json.
+
+The posterior alone says where the best model is, and its band would miss most real motion. Each
+component adds what may change from day to day, and then just enough to cover the model's error.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.so101 import SO101
 from sim2real_calib.arm.sts3215 import RAD_PER_TICK
 from sim2real_calib.arrays import Bools, Floats
 from sim2real_calib.errors import InputError
@@ -22,12 +26,6 @@ from sim2real_calib.model.priors import FULL
 from sim2real_calib.model.replay import COVERAGE
 from sim2real_calib.randomisation import FORMAT, Mixture, Randomisation, band
 
-# Fits the mixture that randomises the portable model.
-#
-# The posterior alone says where the best model is, and its band would miss most real motion. Each
-# component adds what may change from day to day, and then just enough to cover the model's own
-# error.
-
 _MISSED = (
     *("stiffness", "speed_gain", "torque_limit", "goal_lag"),
     *("damping", "friction", "armature", "goal_bias"),
@@ -35,21 +33,31 @@ _MISSED = (
 """The parameters whose spread stands in for what the model lacks."""
 _UNKNOWN_AGAIN = ("offset", "payload")
 _VARIED = (*_MISSED, "goal_scale", *_UNKNOWN_AGAIN)
-_PROBES = np.array([0.03 if name == "goal_bias" else 0.15 for name in _MISSED])
-_WIDEST_PROBES = 4.0
-_ROUNDS = 60
-_TAIL = 2.0
-"""The residuals' degrees of freedom, as a Student's t."""
-_SCALES = np.array([0.3, 0.7, 1.0, 1.4, 2.0])
-_MEMBERS = 79
-_SAMPLE_S = 200.0
-_LEAST_RUN_S = 15.0
 
-_DAILY = {("stiffness", "speed_gain", "torque_limit"): 0.03, ("friction",): 0.05}
-"""Assumed spreads that all joints share: from the supply's voltage, and from temperature."""
-_SLOW_DAY_LAG_S = 0.055
-"""A real arm lagged this much more on another day."""
-_SLOW_DAY_WEIGHT, _SLOW_DAY_SPREAD = 0.02, 0.3
+
+@dataclass(frozen=True)
+class MixtureConfig:
+    """How the mixture is fitted. Tuned by judgement, unless marked. Spreads are in z."""
+
+    # The steps that give the motion's slope in each of the missed parameters.
+    probes: tuple[float, ...] = tuple(0.03 if name == "goal_bias" else 0.15 for name in _MISSED)
+    widest_probes: float = 4.0  # No spread is wider than this many of those steps.
+    iterations: int = 60
+    tail_dof: float = 2.0  # The residuals' degrees of freedom, as a Student's t.
+    scales: tuple[float, ...] = (0.3, 0.7, 1.0, 1.4, 2.0)  # Of the spread, whose coverage is tried
+    members: int = 79  # with this many arms,
+    sample_s: float = 200.0  # on this much motion.
+    least_run_s: float = 15.0  # With so much motion, another acceleration limit gets a component.
+    daily_strength: float = 0.03  # All joints share this spread, from the supply's voltage,
+    daily_friction: float = 0.05  # and this one, from temperature.
+    slow_day_lag_s: float = 0.055  # Physical: arm_a/earlier lagged this much more.
+    slow_day_weight: float = 0.02
+    slow_day_spread: float = 0.3
+    range_draws: int = 20_000
+    scored_arms: int = 39  # Derived: their band lies between the second and the last but one.
+
+
+MIXTURE = MixtureConfig()
 
 
 def load_spreads(folder: Path) -> Values:
@@ -64,15 +72,15 @@ def fit_mixture(
     source: Source, estimate: Estimate, step_s: float, spreads: Values
 ) -> tuple[Mixture, list[str]]:
     """Return the mixture about the portable model's ``estimate``, and its components' names."""
-    usual = [
-        w for w in source.fitted if w.log not in source.bench.acceleration_limits_rad_s2
-    ] or source.fitted
+    other_limits = source.problem.acceleration_limits_rad_s2
+    usual = [window for window in source.fitted if window.log not in other_limits] or source.fitted
     runs = {"as calibrated": (estimate, usual)}
     for name, other in _other_runs(source):
         runs[name] = fit_filtered(other, step_s), other.fitted
     parts = [_component(source, spreads, *run) for run in runs.values()]
     seconds = np.array([duration_s(windows) for _, windows in runs.values()])
-    weights = np.append((1 - _SLOW_DAY_WEIGHT) * seconds / seconds.sum(), _SLOW_DAY_WEIGHT)
+    slow = MIXTURE.slow_day_weight
+    weights = np.append((1 - slow) * seconds / seconds.sum(), slow)
     parts.append(_slow_day(parts[0], estimate))
     means = np.concatenate([part.means for part in parts])
     covariances = np.concatenate([part.covariances for part in parts])
@@ -93,29 +101,74 @@ def judge_band(members_rad: Floats, readings_rad: Floats) -> Floats:
     return np.where(np.isnan(readings_rad), np.nan, [inside, width_rad])
 
 
+def describe_mixture(
+    arms: Randomisation, components: Sequence[str], parameters: Mapping[str, Parameter]
+) -> dict[str, Any]:
+    mixture = arms.mixture
+    draws = mixture.sample(np.random.default_rng(0), MIXTURE.range_draws)
+    columns = [SO101.joint_names if rows.shape[1] > 1 else [None] for rows in draws.values()]
+    owners = [joint for each in columns for joint in each]
+    ranges = np.hstack([band(rows) for rows in draws.values()]).T.round(6)
+    return {
+        "format": FORMAT,
+        "variables": [
+            {
+                "parameter": name,
+                "joint": owners[index],
+                "unit": parameters[name].unit,
+                "range": ranges[index].tolist(),
+                "bounds": mixture.bounds[index].tolist(),
+            }
+            for index, name in enumerate(mixture.names)
+        ],
+        "lifting_nm": mixture.lifting_nm.tolist(),
+        "tip_in_tool_m": arms.tip_in_tool_m.tolist(),
+        "components": [
+            {
+                "name": name,
+                "weight": mixture.weights[index],
+                "mean": mixture.means[index].tolist(),
+                "covariance": mixture.covariances[index].tolist(),
+            }
+            for index, name in enumerate(components)
+        ],
+    }
+
+
+def score_band(source: Source, arms: Randomisation) -> dict[str, float]:
+    """Replay the held-out motion on drawn arms in MuJoCo, and judge their band on the arm's joints."""
+    members_rad = arms.outcomes(
+        lambda model: np.concatenate([r.predicted_rad["model"] for r in source.replays(model)]),
+        MIXTURE.scored_arms,
+    )
+    readings_rad = np.concatenate([w.counted(source.problem.exclusions) for w in source.held_out])
+    judged = judge_band(members_rad, readings_rad).compress(source.robot.is_arm, axis=-1)
+    coverage, width_rad = np.nanmean(judged, axis=(1, 2))
+    return {"coverage": float(coverage), "width_deg": float(np.degrees(width_rad))}
+
+
 def _other_runs(source: Source) -> Iterator[tuple[str, Source]]:
     """Yield the arm as it ran in the logs that had another acceleration limit."""
-    limits, published = source.bench.acceleration_limits_rad_s2, source.full["acceleration"].item()
-    for name, higher in (
-        ("a higher acceleration limit", True),
-        ("a lower acceleration limit", False),
-    ):
-        own = [
-            w for w in source.fitted if w.log in limits and (limits[w.log] > published) == higher
-        ]
-        if duration_s(own) >= _LEAST_RUN_S:
+    limits = source.problem.acceleration_limits_rad_s2
+    published = source.full["acceleration"].item()
+    others = [window for window in source.fitted if window.log in limits]
+    higher = [window for window in others if limits[window.log] > published]
+    lower = [window for window in others if limits[window.log] <= published]
+    for name, own in ("a higher acceleration limit", higher), ("a lower acceleration limit", lower):
+        if duration_s(own) >= MIXTURE.least_run_s:
             full = source.full | {"acceleration": np.median([[limits[w.log]] for w in own], axis=0)}
-            bench = source.bench.with_acceleration_limits({})
-            yield name, replace(source, bench=bench, full=full, fitted=own)
+            problem = source.problem.with_acceleration_limits({})
+            yield name, replace(source, problem=problem, full=full, fitted=own)
 
 
 def _component(
     source: Source, spreads: Values, estimate: Estimate, windows: Sequence[Window]
 ) -> Mixture:
-    problem = source.bench.least_squares(most_informative(windows, _SAMPLE_S), "drop_in")
+    problem = source.problem.least_squares(most_informative(windows, MIXTURE.sample_s), "drop_in")
     readings_rad = np.concatenate([target.readings for target in problem.targets])
     known = _posterior(source, spreads, estimate, problem)
-    for names, spread in _DAILY.items():
+    strength = ("stiffness", "speed_gain", "torque_limit")
+    for names, spread in (strength, MIXTURE.daily_strength), ("friction", MIXTURE.daily_friction):
         shift = spread * np.isin(known.names, names)
         known = replace(known, covariances=known.covariances + np.outer(shift, shift))
 
@@ -123,10 +176,10 @@ def _component(
         return predict_members(problem, estimate.values | values)
 
     def members(mixture: Mixture) -> Floats:
-        return predict(mixture.sample(np.random.default_rng(0), _MEMBERS))
+        return predict(mixture.sample(np.random.default_rng(0), MIXTURE.members))
 
-    # The gearing keeps the joints apart, so one pair of probes serves all six.
-    shifts = _PROBES[:, None] * [_entries(known, name) for name in _MISSED]
+    # The gearing keeps the joints apart, so one pair of probes serves them all.
+    shifts = np.vstack(MIXTURE.probes) * [_entries(known, name) for name in _MISSED]
     above, below = np.split(predict(known.values(known.means + np.vstack([shifts, -shifts]))), 2)
     errors_rad = predict({})[0] - readings_rad
     columns = (above - below).T / 2, errors_rad.T, members(known).var(axis=0).T
@@ -136,16 +189,17 @@ def _component(
         by_joint = block_diag(
             *(scale**2 * each for scale, each in zip(scales, missed, strict=True))
         )
-        order = np.arange(len(by_joint)).reshape(len(JOINTS), -1).T.ravel()
+        order = np.arange(len(by_joint)).reshape(len(missed), -1).T.ravel()
         added = np.pad(by_joint[np.ix_(order, order)], (0, len(known.names) - len(order)))
         return replace(known, covariances=known.covariances + added)
 
     # That took the model to be linear, so its size is set by replaying real draws.
-    trials = (members(widened(np.full(len(JOINTS), scale))) for scale in _SCALES)
+    trials = (members(widened(np.full(len(missed), scale))) for scale in MIXTURE.scales)
     hits = np.array([judge_band(trial, readings_rad)[0] for trial in trials])
     shares = np.nansum(hits, axis=1) / np.isfinite(readings_rad).sum(axis=0).clip(min=1)
     rising = np.maximum.accumulate(shares).T
-    return widened(np.array([np.interp(COVERAGE, x, _SCALES) if x.any() else 1 for x in rising]))
+    scales = [np.interp(COVERAGE, each, MIXTURE.scales) if each.any() else 1 for each in rising]
+    return widened(np.array(scales))
 
 
 def _posterior(source: Source, spreads: Values, estimate: Estimate, problem: Problem) -> Mixture:
@@ -178,77 +232,24 @@ def _missed_covariance(slopes: Floats, errors: Floats, variances: Floats) -> Flo
     """
     used = ~np.isnan(errors)
     slopes, errors, variances = slopes[used], errors[used], variances[used] + 1e-10
-    covariance = np.eye(len(_PROBES)) / 4
-    for _ in range(_ROUNDS if used.any() else 0):
+    covariance, tail = np.eye(len(MIXTURE.probes)) / 4, MIXTURE.tail_dof
+    for _ in range(MIXTURE.iterations if used.any() else 0):
         total = variances + np.sum(slopes @ covariance * slopes, axis=1)
-        surprise = (_TAIL + 1) * errors**2 / (_TAIL * total + errors**2)
-        pull = (slopes.T * (surprise - 1) / total) @ slopes / len(errors)
-        levels, axes = np.linalg.eigh(covariance + covariance @ pull @ covariance)
-        covariance = (axes * levels.clip(0, _WIDEST_PROBES**2)) @ axes.T
-    return np.asarray(covariance * np.outer(_PROBES, _PROBES))
+        weighted = (tail + 1) * errors**2 / (tail * total + errors**2)
+        gradient = (slopes.T * (weighted - 1) / total) @ slopes / len(errors)
+        levels, axes = np.linalg.eigh(covariance + covariance @ gradient @ covariance)
+        covariance = (axes * levels.clip(0, MIXTURE.widest_probes**2)) @ axes.T
+    return np.asarray(covariance * np.outer(MIXTURE.probes, MIXTURE.probes))
 
 
 def _slow_day(usual: Mixture, estimate: Estimate) -> Mixture:
     lags, means = _entries(usual, "goal_lag"), usual.means.copy()
-    lag_s = estimate.values["goal_lag"] + _SLOW_DAY_LAG_S
+    lag_s = estimate.values["goal_lag"] + MIXTURE.slow_day_lag_s
     means[:, lags] = estimate.space.parameters["goal_lag"].to_coordinate(lag_s)
     others = usual.covariances * np.outer(~lags, ~lags)
-    covariances = others + _SLOW_DAY_SPREAD**2 * np.outer(lags, lags)
+    covariances = others + MIXTURE.slow_day_spread**2 * np.outer(lags, lags)
     return replace(usual, means=means, covariances=covariances)
 
 
 def _entries(mixture: Mixture, name: str) -> Bools:
     return np.asarray(np.array(mixture.names) == name)
-
-
-_RANGE_DRAWS = 20_000
-_SCORED_ARMS = 39
-"""The band of so many lies between the second and the last but one."""
-
-
-def describe_mixture(
-    arms: Randomisation, components: Sequence[str], parameters: Mapping[str, Parameter]
-) -> dict[str, Any]:
-    mixture = arms.mixture
-    draws = mixture.sample(np.random.default_rng(0), _RANGE_DRAWS)
-    owners = [joint for rows in draws.values() for joint in _owners(rows.shape[1])]
-    ranges = np.hstack([band(rows) for rows in draws.values()]).T.round(6)
-    return {
-        "format": FORMAT,
-        "variables": [
-            {
-                "parameter": name,
-                "joint": owners[index],
-                "unit": parameters[name].unit,
-                "range": ranges[index].tolist(),
-                "bounds": mixture.bounds[index].tolist(),
-            }
-            for index, name in enumerate(mixture.names)
-        ],
-        "lifting_nm": mixture.lifting_nm.tolist(),
-        "tip_in_tool_m": arms.tip_in_tool_m.tolist(),
-        "components": [
-            {
-                "name": name,
-                "weight": mixture.weights[index],
-                "mean": mixture.means[index].tolist(),
-                "covariance": mixture.covariances[index].tolist(),
-            }
-            for index, name in enumerate(components)
-        ],
-    }
-
-
-def score_band(source: Source, arms: Randomisation) -> dict[str, float]:
-    """Replay the held-out motion on drawn arms in MuJoCo, and judge their band on five joints."""
-    members_rad = arms.outcomes(
-        lambda model: np.concatenate([r.predicted_rad["model"] for r in source.replays(model)]),
-        _SCORED_ARMS,
-    )
-    readings_rad = np.concatenate([w.counted(source.bench.exclusions) for w in source.held_out])
-    coverage, width_rad = np.nanmean(judge_band(members_rad, readings_rad)[..., :-1], axis=(1, 2))
-    return {"coverage": float(coverage), "width_deg": float(np.degrees(width_rad))}
-
-
-def _owners(count: int) -> Sequence[str | None]:
-    return JOINTS if count > 1 else [None]

@@ -7,6 +7,7 @@ servo lags more in faster motion, because of its acceleration limit. Here only t
 imitate that, so it comes out far below the real one, and has a floor.
 """
 
+import copy
 import itertools
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
@@ -17,11 +18,12 @@ from typing import Self
 import mujoco
 import numpy as np
 
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.robot import Robot
 from sim2real_calib.arrays import Bools, Floats
 from sim2real_calib.errors import InputError
 from sim2real_calib.estimation.optimiser import Estimate
 from sim2real_calib.estimation.parameters import Parameter, Space, Values
+from sim2real_calib.export import Lag
 from sim2real_calib.fit.distil import distil
 from sim2real_calib.fit.full_model import first_sample
 from sim2real_calib.fit.offsets import joint_limits_rad, safe_limits_rad, stops_measured
@@ -29,7 +31,8 @@ from sim2real_calib.fit.problem import ArmProblem
 from sim2real_calib.fit.score import Replay, errors_deg, scored
 from sim2real_calib.logs.screening import screen
 from sim2real_calib.logs.windows import Window, cut
-from sim2real_calib.model.calibration import MANIFEST_NAME, Calibration, read_manifest
+from sim2real_calib.manifest import load_servo_manifest
+from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.model.drop_in import set_limits
 from sim2real_calib.model.joint_map import LoggedFrame
 from sim2real_calib.model.loads import Mounting, loads_along
@@ -38,17 +41,37 @@ from sim2real_calib.model.replay import replay_mjcf
 from sim2real_calib.model.surrogate import STEP_S
 from sim2real_calib.results.folder import StoredFit
 
-# A calibration folder, opened so that another model can be fitted to its motion.
+_ABSENT = {"motor_lag": 1e-5, "motor_damping": 1e-9, "torque_rate": 1e5, "drag": 1e-9}
+"""The values that switch off the drop-in's terms which this actuator lacks."""
+
+
+@dataclass(frozen=True)
+class ActuatorConfig:
+    """How the position actuator is refitted. Tuned by judgement."""
+
+    lifted_kg: float = 0.1  # Each joint stays strong enough to lift this at the tool tip,
+    lifting_rad: tuple[float, ...] = tuple(np.linspace(-1.5, 1.5, 7))  # at all of these angles.
+    robustness: float = 1.5  # It cannot match the fastest motion, which must not spoil the rest.
+    sample_iterations: int = 8  # The search begins on a sample of the motion,
+    whole_iterations: int = 3  # goes on with all of it,
+    settling_iterations: int = 4  # and ends with rounded delays and floored torque limits.
+    most_delay_s: float = 0.6
+    profiled_share: float = 0.5  # A joint is profiled if it accelerates with less of its torque.
+    # The priors' share of the damping that the torque limit does not clip, if profiled and if not.
+    unclipped_shares: tuple[float, float] = (0.1, 0.7)
+
+
+ACTUATOR = ActuatorConfig()
 
 
 @dataclass(frozen=True)
 class Source:
-    """What an export starts from. Angles are in the model's frame, unless stated.
+    """A calibration, opened to refit it. Angles are in the model's frame, unless stated.
 
     Attributes:
         folder: The calibration's.
         calibration: As published.
-        bench: Its base is the drop-in, which already carries the payload.
+        problem: Its base is the drop-in, which already carries the payload.
         full: The full model's values on that base, so without the payload.
         fitted: The windows to fit.
         held_out: Those to score on: of logs with the published acceleration limit, if any.
@@ -59,7 +82,7 @@ class Source:
 
     folder: Path
     calibration: Calibration
-    bench: ArmProblem
+    problem: ArmProblem
     full: Values
     fitted: Sequence[Window]
     held_out: Sequence[Window]
@@ -70,59 +93,46 @@ class Source:
     @classmethod
     def load(cls, folder: Path, pool: Executor) -> Self:
         fit = StoredFit.load(folder)
-        calibration, stored = fit.calibration, fit.recordings
-        bench = ArmProblem(fit.base, pool, np.ones(len(JOINTS)), fit.exclusions, fit.accelerations)
+        calibration, stored, robot = fit.calibration, fit.recordings, fit.base.robot
         recordings, motions = screen(stored, len(stored))
         half_ranges_rad = LoggedFrame.load(folder).half_ranges_rad
         limits_rad = joint_limits_rad(fit.base, calibration, motions, half_ranges_rad)
-        intervals_rad = _offset_intervals_rad(fit.folder)
+        joints = load_servo_manifest(fit.folder).joints
+        offsets = [joints[name].parameters["offset"] for name in robot.joint_names]
+        intervals_rad = np.array([(each.low, each.high) for each in offsets])
         safe_rad = safe_limits_rad(calibration, intervals_rad, motions, half_ranges_rad)
         windows = [
             replace(each, motion=each.motion.mapped(calibration.frames.arm_to_model))
             for each in cut(recordings, motions, len(stored))
         ]
-        full = fit.values | {
-            "offset": np.zeros(len(JOINTS)),
-            "goal_bias": calibration.goal_bias_rad,
-        }
-        bench = bench.linearised(windows, full)
-        read = [w for w in windows if np.isfinite(w.counted(bench.exclusions)[:, :-1]).any()]
-        if not (held_out := scored(read, bench.acceleration_limits_rad_s2)):
+        signs, offsets_rad = np.ones(len(robot.joints)), np.zeros(len(robot.joints))
+        full = fit.values | {"offset": offsets_rad, "goal_bias": calibration.goal_bias_rad}
+        problem = ArmProblem(fit.base, pool, signs, fit.exclusions, fit.accelerations)
+        problem = problem.linearised(windows, full)
+        read = [w for w in windows if np.isfinite(w.counted(fit.exclusions)[:, robot.is_arm]).any()]
+        if not (held_out := scored(read, problem.acceleration_limits_rad_s2)):
             raise InputError(f"{folder} holds too little motion in free space to score an export")
         fitted = [window for window in read if not window.held_out]
         stops = limits_rad, safe_rad, stops_measured(half_ranges_rad)
-        return cls(fit.folder, calibration, bench, full, fitted, held_out, *stops)
+        return cls(fit.folder, calibration, problem, full, fitted, held_out, *stops)
+
+    @property
+    def robot(self) -> Robot:
+        return self.calibration.robot
 
     def replays(self, model: mujoco.MjModel) -> list[Replay]:
-        """Replay the held-out motion in MuJoCo. This switches the model's contacts off."""
+        """Replay the held-out motion in MuJoCo, without contacts."""
+        model = copy.copy(model)
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
 
         def replay(window: Window) -> Replay:
             predicted_rad = {"model": replay_mjcf(model, window.motion)}
-            return Replay(window, window.counted(self.bench.exclusions), predicted_rad)
+            return Replay(window, window.counted(self.problem.exclusions), predicted_rad)
 
-        return list(self.bench.pool.map(replay, self.held_out))
+        return list(self.problem.pool.map(replay, self.held_out))
 
     def errors_deg(self, model: mujoco.MjModel) -> dict[str, float]:
         return errors_deg(self.replays(model), "model")
-
-
-def _offset_intervals_rad(folder: Path) -> Floats:
-    joints = read_manifest(folder)["joints"]
-    try:
-        entries = [joints[joint]["parameters"]["offset"] for joint in JOINTS]
-        return np.array([(each["low"], each["high"]) for each in entries], float)
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{folder / MANIFEST_NAME} lacks the offsets' intervals") from error
-
-
-LIFTED_KG = 0.1
-"""Each joint stays strong enough to lift this at the tool tip, in any pose."""
-
-_ABSENT = {"motor_lag": 1e-5, "motor_damping": 1e-9, "torque_rate": 1e5, "drag": 1e-9}
-_ROBUSTNESS = 1.5
-"""It cannot match the fastest motion, which must not spoil its fit of the rest."""
-_GRIPPER = np.array(JOINTS) == "gripper"
 
 
 def fit_filtered(source: Source, step_s: float) -> Estimate:
@@ -142,11 +152,12 @@ def fit_delayed(source: Source, step_s: float) -> Values:
     return _settle(source, free, {"delay": rounded}).values | {"delay": delay_s}
 
 
-def position_spec(source: Source, values: Values, step_s: float) -> mujoco.MjSpec:
+def position_spec(source: Source, values: Values, step_s: float, lag: Lag) -> mujoco.MjSpec:
     """Return the drop-in with these actuators in place of its own."""
-    spec = source.bench.base.spec.copy()
+    spec, filtered = source.problem.base.spec.copy(), lag == "goal_lag"
     spec.option.timestep = step_s
-    for index, (name, old) in enumerate(zip(JOINTS, list(spec.actuators), strict=True)):
+    for index, old in enumerate(list(spec.actuators)):
+        name = source.robot.joint_names[index]
         own = {key: float(each[index]) for key, each in values.items() if key != "payload"}
         joint, stiffness = spec.joint(name), own["stiffness"]
         joint.damping, joint.armature = (own["damping"], 0, 0), own["armature"]
@@ -154,70 +165,74 @@ def position_spec(source: Source, values: Values, step_s: float) -> mujoco.MjSpe
         kept = {"name": old.name, "ctrllimited": old.ctrllimited}
         spec.delete(old)
         actuator = spec.add_actuator(target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT, **kept)
-        actuator.set_to_position(
-            kp=stiffness, kv=own["speed_gain"], timeconst=own.get("goal_lag", 0)
-        )
+        filter_s = own["goal_lag"] if filtered else 0
+        actuator.set_to_position(kp=stiffness, kv=own["speed_gain"], timeconst=filter_s)
         actuator.ctrlspec = 0  # Older versions refuse the attribute that this would write.
         actuator.gainprm[0] *= own["goal_scale"]
         actuator.biasprm[0], actuator.gear[0] = stiffness * own["goal_bias"], 1
         actuator.forcelimited = mujoco.mjtLimited.mjLIMITED_TRUE
         actuator.forcerange = -own["torque_limit"], own["torque_limit"]
-        if "goal_lag" not in own and (steps := round(own["delay"] / step_s)):
+        if not filtered and (steps := round(own["delay"] / step_s)):
             actuator.delay, actuator.nsample = own["delay"], steps + 2
             actuator.interp = 1  # Linear, so that rounding cannot pick the step before.
-    set_limits(spec, source.bench.base, source.limits_rad, values)
+    set_limits(spec, source.problem.base, source.limits_rad, values)
     # Replacing the actuators clears the keyframes' commands, at the next compilation.
     spec.compile()
-    for key, old_key in zip(spec.keys, source.bench.base.spec.keys, strict=True):
+    for key, old_key in zip(spec.keys, source.problem.base.spec.keys, strict=True):
         key.ctrl = list(old_key.ctrl)
-        key.act = list(old_key.ctrl) if "goal_lag" in values else []
+        key.act = list(old_key.ctrl) if filtered else []
     return spec
 
 
+def lifting_nm(source: Source) -> Floats:
+    """Return each joint's largest torque from gravity and the lifted mass, or its stall torque."""
+    angles_rad = [
+        ACTUATOR.lifting_rad if each.gravity_loaded else [0] for each in source.robot.joints
+    ]
+    poses_rad = np.array([*itertools.product(*angles_rad)], float)
+    mounting = Mounting(source.problem.signs, source.full["offset"], ACTUATOR.lifted_kg)
+    loads = loads_along(source.problem.base, mounting, poses_rad, period_s=np.inf)
+    return np.asarray(np.minimum(np.abs(loads.torque_nm).max(axis=0), stall_torque_nm(source.full)))
+
+
 def _priors(source: Source) -> dict[str, Parameter]:
-    full = source.full
+    full, robot = source.full, source.robot
     priors = {parameter.name: parameter for parameter in drop_in_priors(full)}
     damping = np.add(priors["damping"].median, priors["motor_damping"].median)
     profile_nm = np.add(full["armature"] * full["acceleration"], priors["friction"].median)
-    profiled = (profile_nm < full["torque_limit"] / 2) & ~_GRIPPER
+    profiled = (profile_nm < ACTUATOR.profiled_share * full["torque_limit"]) & robot.is_arm
     # Damping outside the limit sets a top speed, and would spoil an even acceleration.
-    outside = np.where(profiled, 0.1, 0.7)
+    outside = np.where(profiled, *ACTUATOR.unclipped_shares)
     limit_nm = np.where(profiled, profile_nm, full["torque_limit"])
     limit = replace(priors["torque_limit"], median=limit_nm)
     return priors | {
         **{name: replace(priors[name].fixed(x), high=2 * x) for name, x in _ABSENT.items()},
-        "delay": replace(priors["delay"], high=0.6),
+        "delay": replace(priors["delay"], high=ACTUATOR.most_delay_s),
         "damping": replace(priors["damping"], median=outside * damping),
         "speed_gain": replace(priors["damping"], name="speed_gain", median=(1 - outside) * damping),
         # The grip must be as strong as the real one, whatever that costs in free motion.
-        "torque_limit": limit.assumed(stall_torque_nm(full)[-1], 0, _GRIPPER),
+        "torque_limit": limit.assumed(
+            stall_torque_nm(full)[robot.gripper or 0], 0, robot.is_gripper
+        ),
     }
 
 
 def _search(source: Source, priors: Mapping[str, Parameter]) -> Estimate:
-    rounds = (first_sample(source.fitted), 8), (source.fitted, 3)
+    rounds = (
+        (first_sample(source.fitted), ACTUATOR.sample_iterations),
+        (source.fitted, ACTUATOR.whole_iterations),
+    )
     start = Estimate.guess(Space(priors.values()))
-    return distil(source.bench, source.full, start, rounds, _ROBUSTNESS)
+    return distil(source.problem, source.full, start, rounds, ACTUATOR.robustness)
 
 
 def _settle(source: Source, found: Estimate, changes: Mapping[str, Parameter]) -> Estimate:
     """Refit with these changes to the priors, and with no torque limit under its floor."""
     values, limit = found.values, found.space.parameters["torque_limit"]
     floors_nm = lifting_nm(source) + values["friction"]
-    for index in np.flatnonzero((values["torque_limit"] < floors_nm) & ~_GRIPPER):
-        limit = limit.assumed(floors_nm[index], 0, np.arange(len(JOINTS)) == index)
+    for index in np.flatnonzero((values["torque_limit"] < floors_nm) & source.robot.is_arm):
+        limit = limit.assumed(floors_nm[index], 0, np.arange(len(floors_nm)) == index)
     space = Space({**found.space.parameters, "torque_limit": limit, **changes}.values())
     start = found.moved(space, values)
-    return distil(source.bench, source.full, start, [(source.fitted, 4)], _ROBUSTNESS)
-
-
-def lifting_nm(source: Source) -> Floats:
-    """Return each joint's largest torque from gravity, with ``LIFTED_KG`` at the tool tip.
-
-    It is less where the real joint could not lift that.
-    """
-    angles_rad = np.linspace(-1.5, 1.5, 7)
-    poses_rad = np.array([(0, *each, 0, 0) for each in itertools.product(angles_rad, repeat=3)])
-    mounting = Mounting(source.bench.signs, source.full["offset"], LIFTED_KG)
-    loads = loads_along(source.bench.base, mounting, poses_rad, period_s=np.inf)
-    return np.asarray(np.minimum(np.abs(loads.torque_nm).max(axis=0), stall_torque_nm(source.full)))
+    rounds = [(source.fitted, ACTUATOR.settling_iterations)]
+    return distil(source.problem, source.full, start, rounds, ACTUATOR.robustness)

@@ -20,11 +20,11 @@ from sim2real_calib.arm.virtual.mechanics import build_model
 from sim2real_calib.cli.main import main
 from sim2real_calib.drift.history import History
 from sim2real_calib.errors import InputError
-from sim2real_calib.export import write
-from sim2real_calib.export.mixture import _PROBES, _missed_covariance, _other_runs
-from sim2real_calib.export.position_actuator import LIFTED_KG, Source, fit_delayed, position_spec
-from sim2real_calib.export.trainers import Urdf
-from sim2real_calib.export.write import in_words, state
+from sim2real_calib.export import targets, write
+from sim2real_calib.export.mixture import MIXTURE, _missed_covariance, _other_runs
+from sim2real_calib.export.position_actuator import ACTUATOR, Source, fit_delayed, position_spec
+from sim2real_calib.export.urdf import Urdf
+from sim2real_calib.export.write import ExportJob, in_words
 from sim2real_calib.model.priors import stall_torque_nm
 from sim2real_calib.model.reset import start_at_rest
 from sim2real_calib.randomisation import Randomisation, band
@@ -68,7 +68,7 @@ def delayed(source):
 @pytest.fixture
 def export_delayed(calibrated, delayed, tmp_path, monkeypatch):
     """Export with the one refit that these targets share."""
-    monkeypatch.setattr(write, "fit_delayed", lambda *_: delayed)
+    monkeypatch.setattr(targets, "fit_delayed", lambda *_: delayed)
     out = tmp_path / "out"
     return lambda target, *more: (run(calibrated, target, out, "--timestep", STEP_S, *more), out)
 
@@ -76,7 +76,7 @@ def export_delayed(calibrated, delayed, tmp_path, monkeypatch):
 @pytest.fixture
 def no_refit(export_delayed, monkeypatch):  # noqa: ARG001 - This patch must come after that one.
     for name in ("fit_delayed", "fit_filtered"):
-        monkeypatch.setattr(write, name, lambda *_: pytest.fail("the refit began"))
+        monkeypatch.setattr(targets, name, lambda *_: pytest.fail("the refit began"))
 
 
 def test_the_portable_model_has_nothing_that_mjx_or_mujoco_3_3_would_drop(randomised):
@@ -99,24 +99,27 @@ def test_the_stated_error_is_that_of_the_file_and_far_below_stock(randomised, so
     assert 0.8 < held_out["band"]["coverage"] < 0.99
 
 
-@pytest.mark.parametrize("lag", [{"delay": 0.02}, {"goal_lag": 0.02, "delay": 0.004}])
-def test_the_surrogate_predicts_what_mujoco_does(source, delayed, lag):
-    values = delayed | {name: np.full(6, value) for name, value in lag.items()}
+@pytest.mark.parametrize(
+    ("lag", "lags_s"),
+    [("delay", {"delay": 0.02}), ("goal_lag", {"goal_lag": 0.02, "delay": 0.004})],
+)
+def test_the_surrogate_predicts_what_mujoco_does(source, delayed, lag, lags_s):
+    values = delayed | {name: np.full(6, value) for name, value in lags_s.items()}
     values |= {"goal_scale": np.linspace(0.97, 1.03, 6), "goal_bias": np.linspace(0.02, -0.02, 6)}
-    exact = source.replays(position_spec(source, values, 0.004).compile())
-    predicted = source.bench.least_squares(source.held_out, "drop_in").predictions(values)
+    exact = source.replays(position_spec(source, values, 0.004, lag).compile())
+    predicted = source.problem.least_squares(source.held_out, "drop_in").predictions(values)
     gaps = [(a.predicted_rad["model"] - b)[100:] for a, b in zip(exact, predicted, strict=True)]
     assert np.degrees(np.sqrt(np.mean(np.concatenate(gaps) ** 2))) < 0.1
 
 
 def test_the_arm_lifts_its_load_at_full_reach_and_keeps_its_grip(source, delayed):
-    model = position_spec(source, delayed, STEP_S).compile()
+    model = position_spec(source, delayed, STEP_S, "delay").compile()
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
     data, tip = mujoco.MjData(model), model.site("gripperframe")
     data.qpos, data.ctrl = (0, 1.5, -1.5, 0, 0, 0), (0, 0, -1.5, 0, 0, 0)
     for _ in range(1000):
         mujoco.mj_forward(model, data)
-        data.qfrc_applied, weight_n = 0, 0.9 * LIFTED_KG * model.opt.gravity
+        data.qfrc_applied, weight_n = 0, 0.9 * ACTUATOR.lifted_kg * model.opt.gravity
         point_m, body = data.site_xpos[tip.id], tip.bodyid.item()
         mujoco.mj_applyFT(model, data, weight_n, np.zeros(3), point_m, body, data.qfrc_applied)
         mujoco.mj_step(model, data)
@@ -220,9 +223,7 @@ def test_a_urdf_at_reported_angles_has_the_models_pose(source, delayed, shared, 
     signs, offsets_rad = np.array([1, -1, 1, -1, 1, -1]), np.array([0.2, -0.1, 0.3, 0.1, -1, 0.9])
     values = source.calibration.values | {"offset": offsets_rad}
     source = replace(source, calibration=replace(source.calibration, signs=signs, values=values))
-    robot = Urdf.load(stock)
-    robot.calibrate(source, delayed)
-    robot.write(tmp_path / "so101.urdf")
+    Urdf.load(stock).calibrated(source, delayed).write(tmp_path / "so101.urdf")
 
     def pose(path, angles_rad):
         spec = mujoco.MjSpec.from_file(str(path))
@@ -239,7 +240,7 @@ def test_a_urdf_at_reported_angles_has_the_models_pose(source, delayed, shared, 
 
     # Its actuators must also aim at the same goals as the model's.
     delayed = delayed | {"goal_scale": np.full(6, 0.9), "goal_bias": np.full(6, 0.05)}
-    joints = state(source, "urdf", delayed, source.bench.base.model)["joints"].values()
+    joints = ExportJob(source, "urdf", STEP_S, tmp_path).statement(delayed)["joints"].values()
     goals_rad = 0.9 * reported_rad + [each["actuator"]["goal_bias"] for each in joints]
     expected_rad = 0.9 * (signs * reported_rad + offsets_rad) + 0.05
     assert signs * goals_rad + offsets_rad == pytest.approx(expected_rad)
@@ -271,7 +272,7 @@ def test_any_path_like_is_taken_and_no_absolute_path_is_written(calibrated, rand
     [
         ("no posterior", "posterior.npz"),
         ("empty posterior", "no samples of offset, payload"),
-        ("no interval", "lacks the offsets' intervals"),
+        ("no interval", "it lacks 'low'"),
         ("all contact", "too little motion in free space"),
     ],
 )
@@ -298,8 +299,8 @@ def test_an_unknown_target_is_refused(calibrated, tmp_path):
 
 
 @pytest.mark.parametrize("notable", [True, False])
-def test_the_notes_are_given_only_when_they_apply(source, delayed, notable):
-    statement = state(source, "urdf", delayed, source.bench.base.model)
+def test_the_notes_are_given_only_when_they_apply(source, delayed, tmp_path, notable):
+    statement = ExportJob(source, "urdf", STEP_S, tmp_path).statement(delayed)
     statement["payload_kg"] = 0.05 * notable
     for joint in statement["joints"].values():
         joint["stops_measured"] = not notable
@@ -310,7 +311,7 @@ def test_the_notes_are_given_only_when_they_apply(source, delayed, notable):
 
 
 def test_logs_with_another_acceleration_limit_are_a_run_of_their_own(source):
-    source = replace(source, bench=source.bench.with_acceleration_limits({0: 500.0}))
+    source = replace(source, problem=source.problem.with_acceleration_limits({0: 500.0}))
     ((name, run),) = _other_runs(source)
     assert (name, run.full["acceleration"].item()) == ("a higher acceleration limit", 500)
 
@@ -334,17 +335,19 @@ def test_a_drawn_arm_starts_at_rest_in_any_pose(randomised):
 
 
 def test_the_portable_model_starts_its_filters_at_a_keyframes_commands(source, delayed):
-    spec = source.bench.base.spec.copy()
+    spec = source.problem.base.spec.copy()
     spec.add_key(qpos=[0.5] * 6, ctrl=[0.5] * 6)
     source = replace(
-        source, bench=replace(source.bench, base=replace(source.bench.base, spec=spec))
+        source, problem=replace(source.problem, base=replace(source.problem.base, spec=spec))
     )
-    model = position_spec(source, delayed | {"goal_lag": np.full(6, 0.05)}, STEP_S).compile()
+    model = position_spec(
+        source, delayed | {"goal_lag": np.full(6, 0.05)}, STEP_S, "goal_lag"
+    ).compile()
     assert np.vstack([model.key_qpos, model.key_ctrl, model.key_act]).tolist() == [[0.5] * 6] * 3
 
 
 def test_a_history_exports_its_current_calibration(calibrated, delayed, tmp_path, monkeypatch):
-    monkeypatch.setattr(write, "fit_delayed", lambda *_: delayed)
+    monkeypatch.setattr(targets, "fit_delayed", lambda *_: delayed)
     History(tmp_path).offer(calibrated, [])
     assert main(["export", str(tmp_path), "--to", "isaaclab", "--timestep", str(STEP_S)]) == 0
     assert stated(tmp_path / "current/export/isaaclab")["target"] == "isaaclab"
@@ -388,9 +391,11 @@ def test_only_the_named_arm_of_a_scene_is_randomised(randomised):
 
 def test_a_planted_spread_is_recovered_from_errors_alone():
     random = np.random.default_rng(0)
-    slopes = random.standard_normal((20_000, len(_PROBES)))
+    slopes = random.standard_normal((20_000, len(MIXTURE.probes)))
     errors = 2 * slopes[:, 0] * random.standard_normal(len(slopes))
-    spreads = np.sqrt(np.diag(_missed_covariance(slopes, errors, 0 * errors + 1e-4))) / _PROBES
+    spreads = (
+        np.sqrt(np.diag(_missed_covariance(slopes, errors, 0 * errors + 1e-4))) / MIXTURE.probes
+    )
     assert 1 < spreads[0] < 2  # The scale of a Student's t lies under the standard deviation.
     assert spreads[1:].max() < spreads[0] / 4
 
