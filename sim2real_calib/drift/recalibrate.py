@@ -96,17 +96,17 @@ def refit(
     """Fit all logs but the last, and offer the result to the history, which judges it on that."""
     present = history.find(CURRENT_NAME)
     check_model(present, model)
-    alignment = _valid_alignment(present, findings)
+    calibration, alignment = Calibration.load(present), _valid_alignment(present, findings)
     result = fit_recordings(
         logs[:-1],
         logs[-1:],
         base=BaseModel.load(model),
-        alignment=Alignment.load(alignment) if alignment else None,
+        alignment=Alignment.load(alignment, calibration.robot) if alignment else None,
         assumptions=_priors_of_unchanged(present, findings, aligned=bool(alignment)),
         progress=progress,
         threads=1,  # The arm's driver needs the rest of the machine.
     )
-    if (result.calibration.signs != Calibration.load(present).signs).any():
+    if (result.calibration.signs != calibration.signs).any():
         raise CalibError("this motion does not show the joints' signs. Run a full calibration.")
     write_folder(result, folder := history.new_folder())
     return str(history.offer(folder, logs[-1:]))

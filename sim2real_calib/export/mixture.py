@@ -136,7 +136,7 @@ def describe_mixture(
 
 
 def score_band(source: Source, arms: Randomisation) -> dict[str, float]:
-    """Replay the held-out motion on drawn arms in MuJoCo, and judge their band on the arm's joints."""
+    """Judge the band of drawn arms on the held-out motion, in MuJoCo and without the gripper."""
     members_rad = arms.outcomes(
         lambda model: np.concatenate([r.predicted_rad["model"] for r in source.replays(model)]),
         MIXTURE.scored_arms,

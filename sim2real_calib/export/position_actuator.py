@@ -212,7 +212,7 @@ def _priors(source: Source) -> dict[str, Parameter]:
         "speed_gain": replace(priors["damping"], name="speed_gain", median=(1 - outside) * damping),
         # The grip must be as strong as the real one, whatever that costs in free motion.
         "torque_limit": limit.assumed(
-            stall_torque_nm(full)[robot.gripper or 0], 0, robot.is_gripper
+            stall_torque_nm(full)[robot.is_gripper].item(), 0, robot.is_gripper
         ),
     }
 

@@ -14,7 +14,6 @@ from sim2real_calib.model.base import write_mjcf
 from sim2real_calib.model.calibration import MJCF_NAME
 from sim2real_calib.randomisation import FILE_NAME, Randomisation
 
-_MODULE_NAME = "so101_actuators.py"
 # Each trainer's name for each of our parameters.
 _SHARED_FIELDS = {"stiffness": "stiffness", "damping": "speed_gain", "armature": "armature"}
 _ISAACLAB_FIELDS = _SHARED_FIELDS | {
@@ -61,44 +60,27 @@ def write_randomisation(job: ExportJob) -> Statement:
 
 def write_mjlab(job: ExportJob) -> Statement:
     values = fit_delayed(job.source, job.step_s)
-    spec, statement = job.spec(values), job.statement(values)
+    spec = job.spec(values)
     for actuator in list(spec.actuators):  # mjlab adds the actuators itself.
         spec.delete(actuator)
     for key in spec.keys:
         key.ctrl = []
     write_mjcf(spec, job.folder / MJCF_NAME)
-    groups = "".join(
-        f'    BuiltinPositionActuatorCfg(\n        target_names_expr=("{joint}",),\n{lines}    ),\n'
-        for joint, lines in _arguments(job, values, _MJLAB_FIELDS).items()
-    )
     usage = "EntityCfg(spec_fn=get_spec, articulation=EntityArticulationInfoCfg(ACTUATORS))"
-    text = (
-        _docstring(f"For mjlab 1.6: {usage}.", statement)
-        + "from pathlib import Path\n\nimport mujoco\n"
-        + "from mjlab.actuator import BuiltinPositionActuatorCfg\n"
-        + _constants(job, values)
-        + f"ACTUATORS = (\n{groups})\n{_MJLAB_SPEC}"
-    )
-    (job.folder / _MODULE_NAME).write_text(text, encoding="utf-8")
-    return statement
+    imports = "from pathlib import Path\n\nimport mujoco\n"
+    imports += "from mjlab.actuator import BuiltinPositionActuatorCfg\n"
+    group = '    BuiltinPositionActuatorCfg(\n        target_names_expr=("{0}",),\n{1}    ),\n'
+    body = f"ACTUATORS = (\n{_groups(job, values, group, _MJLAB_FIELDS)})\n{_MJLAB_SPEC}"
+    return _write_module(job, values, f"For mjlab 1.6: {usage}.", imports, body)
 
 
 def write_isaaclab(job: ExportJob) -> Statement:
     values = fit_delayed(job.source, job.step_s)
-    statement = job.statement(values)
-    # A group has one delay, so each joint is a group.
-    groups = "".join(
-        f'    "{name}": DelayedPDActuatorCfg(\n        joint_names_expr=["{name}"],\n{lines}    ),\n'
-        for name, lines in _arguments(job, values, _ISAACLAB_FIELDS).items()
-    )
-    text = (
-        _docstring("For Isaac Lab 3: ArticulationCfg(actuators=ACTUATORS, ...).", statement)
-        + "from isaaclab.actuators import DelayedPDActuatorCfg\n"
-        + _constants(job, values)
-        + f"ACTUATORS = {{\n{groups}}}\n"
-    )
-    (job.folder / _MODULE_NAME).write_text(text, encoding="utf-8")
-    return statement
+    title = "For Isaac Lab 3: ArticulationCfg(actuators=ACTUATORS, ...)."
+    imports = "from isaaclab.actuators import DelayedPDActuatorCfg\n"
+    group = '    "{0}": DelayedPDActuatorCfg(\n        joint_names_expr=["{0}"],\n{1}    ),\n'
+    body = f"ACTUATORS = {{\n{_groups(job, values, group, _ISAACLAB_FIELDS)}}}\n"
+    return _write_module(job, values, title, imports, body)
 
 
 def write_urdf(job: ExportJob) -> Statement:
@@ -108,28 +90,29 @@ def write_urdf(job: ExportJob) -> Statement:
     return job.statement(values)
 
 
-def _docstring(title: str, statement: Statement) -> str:
-    paragraphs = [title, *(textwrap.fill(note, 99) for note in in_words(statement))]
-    return '"""' + "\n\n".join(paragraphs) + '\n"""\n\n'
+def _groups(job: ExportJob, values: Values, template: str, fields: Mapping[str, str]) -> str:
+    """Fill in the template with each joint's name and arguments. A group has only one delay."""
+    groups = []
+    for index, joint in enumerate(job.source.robot.joint_names):
+        own = {name: round(float(values[name][index]), 6) for name in fields.values()}
+        own["delay"] = round(values["delay"][index] / job.step_s)
+        arguments = "".join(f"        {field}={own[name]},\n" for field, name in fields.items())
+        groups.append(template.format(joint, arguments))
+    return "".join(groups)
 
 
-def _constants(job: ExportJob, values: Values) -> str:
+def _write_module(job: ExportJob, values: Values, title: str, imports: str, body: str) -> Statement:
     def by_joint(name: str) -> str:
         rows = zip(job.source.robot.joint_names, values[name].tolist(), strict=True)
         return "{\n" + "".join(f'    "{joint}": {round(x, 6)},\n' for joint, x in rows) + "}"
 
-    return (
-        f"\nTIMESTEP_S = {job.step_s!r}  # The delays count physics steps of this length.\n\n"
+    statement = job.statement(values)
+    docstring = "\n\n".join([title, *(textwrap.fill(note, 99) for note in in_words(statement))])
+    text = (
+        f'"""{docstring}\n"""\n\n{imports}\n'
+        f"TIMESTEP_S = {job.step_s!r}  # The delays count physics steps of this length.\n\n"
         "# A joint's position target is scale * command + bias.\n"
         f"COMMAND_SCALE = {by_joint('goal_scale')}\nCOMMAND_BIAS_RAD = {by_joint('goal_bias')}\n\n"
     )
-
-
-def _arguments(job: ExportJob, values: Values, fields: Mapping[str, str]) -> dict[str, str]:
-    """Return each joint's keyword arguments, one to a line."""
-    lines = {}
-    for index, joint in enumerate(job.source.robot.joint_names):
-        own = {name: round(float(values[name][index]), 6) for name in fields.values()}
-        own["delay"] = round(values["delay"][index] / job.step_s)
-        lines[joint] = "".join(f"        {field}={own[name]},\n" for field, name in fields.items())
-    return lines
+    (job.folder / "so101_actuators.py").write_text(text + body, encoding="utf-8")
+    return statement

@@ -14,7 +14,6 @@ import mujoco
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from sim2real_calib.arm.so101 import SO101
 from sim2real_calib.errors import CalibError, InputError
 from sim2real_calib.estimation.optimiser import Progress
 from sim2real_calib.estimation.parameters import Values
@@ -158,13 +157,14 @@ def in_words(statement: Statement) -> Iterator[str]:
     unseen = f", not in {target.unmeasured_in}" if target.unmeasured_in else ""
     step_ms = 1000 * statement["timestep_s"]
     yield f"Fitted for a step of {step_ms:.3g} ms. Measured in {held_out['measured_in']}{unseen}."
-    arm = [statement["joints"][joint] for joint in SO101.names_of(SO101.is_arm)]
-    shares = np.array([each["actuator"]["torque_limit"] / each["stall_torque_nm"] for each in arm])
-    if shares.min() < EXPORT.weak_share:
+    joints = statement["joints"].values()
+    weakest = min(each["actuator"]["torque_limit"] / each["stall_torque_nm"] for each in joints)
+    if weakest < EXPORT.weak_share:
+        lifted_g = 1000 * ACTUATOR.lifted_kg
         yield (
             "Low torque limits imitate the servos' acceleration limit: the weakest joint has "
-            f"{shares.min():.0%} of its real strength. Enough is kept to lift "
-            f"{1000 * ACTUATOR.lifted_kg:.0f} g, and all of the grip. For heavier work, use the drop-in."
+            f"{weakest:.0%} of its real strength. Enough is kept to lift {lifted_g:.0f} g, and "
+            "all of the grip. For heavier work, use the drop-in."
         )
     if target.from_urdf:
         yield from _urdf_notes(statement["joints"])

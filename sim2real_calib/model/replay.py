@@ -4,11 +4,10 @@ The band joins two things: the error that the fit left, and the spread of the po
 """
 
 import copy
-from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import mujoco
 import numpy as np
@@ -63,11 +62,6 @@ class ErrorBound:
     def stored_in(cls, manifest: ServoManifest) -> Self:
         entries = [joint.leftover for joint in manifest.joints.values()]
         return cls(*np.transpose([(each.at_rest_rad, each.per_speed_s) for each in entries]))
-
-    @classmethod
-    def from_manifest(cls, manifest: Mapping[str, Any]) -> Self:
-        entries = [joint["leftover"] for joint in manifest["joints"].values()]
-        return cls(*np.array([[each[field.name] for each in entries] for field in fields(cls)]))
 
     @classmethod
     def covering(cls, errors_rad: Floats, unknown_rad: Floats, activity_rad_s: Floats) -> Self:
