@@ -19,6 +19,7 @@ import mujoco
 import numpy as np
 
 from sim2real_calib.arm.robot import Robot
+from sim2real_calib.arm.so101 import SO101
 from sim2real_calib.arrays import Bools, Floats
 from sim2real_calib.errors import InputError
 from sim2real_calib.estimation.optimiser import Estimate
@@ -94,6 +95,8 @@ class Source:
     def load(cls, folder: Path, pool: Executor) -> Self:
         fit = StoredFit.load(folder)
         calibration, stored, robot = fit.calibration, fit.recordings, fit.base.robot
+        if robot != SO101:
+            raise InputError(f"{folder} is of '{robot.name}', and only an SO-101 can be exported")
         recordings, motions = screen(stored, len(stored))
         half_ranges_rad = LoggedFrame.load(folder).half_ranges_rad
         limits_rad = joint_limits_rad(fit.base, calibration, motions, half_ranges_rad)

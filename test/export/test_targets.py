@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
+import msgspec
 import mujoco
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from gymnasium.utils.env_checker import check_env
 
 from examples.reach_env import ReachEnv
 from examples.reach_env import main as run_example
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.so101 import JOINTS, SO101
 from sim2real_calib.arm.virtual.mechanics import build_model
 from sim2real_calib.cli.main import main
 from sim2real_calib.drift.history import History
@@ -25,6 +26,7 @@ from sim2real_calib.export.mixture import MIXTURE, _missed_covariance, _other_ru
 from sim2real_calib.export.position_actuator import ACTUATOR, Source, fit_delayed, position_spec
 from sim2real_calib.export.urdf import Urdf
 from sim2real_calib.export.write import ExportJob, in_words
+from sim2real_calib.manifest import RobotEntry
 from sim2real_calib.model.priors import stall_torque_nm
 from sim2real_calib.model.reset import start_at_rest
 from sim2real_calib.randomisation import Randomisation, band
@@ -273,6 +275,7 @@ def test_any_path_like_is_taken_and_no_absolute_path_is_written(calibrated, rand
         ("no posterior", "posterior.npz"),
         ("empty posterior", "no samples of offset, payload"),
         ("no interval", "it lacks 'low'"),
+        ("another robot", "only an SO-101"),
         ("all contact", "too little motion in free space"),
     ],
 )
@@ -285,6 +288,8 @@ def test_a_damaged_folder_is_refused_before_the_refit(calibrated, tmp_path, dama
         np.savez(folder / "posterior.npz")
     elif damage == "no interval":
         del manifest["joints"]["gripper"]["parameters"]["offset"]["low"]
+    elif damage == "another robot":
+        manifest["robot"] = msgspec.to_builtins(RobotEntry.of(replace(SO101, name="Other")))
     else:
         contact = {"start_s": 0, "end_s": 1e4, "kind": "contact", "joint": "elbow_flex"}
         manifest["logs"][0]["left_out"] = [contact]
