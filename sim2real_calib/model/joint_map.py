@@ -112,12 +112,14 @@ class LoggedFrame:
     """What a calibration's logs show of the LeRobot calibration that they were recorded under.
 
     Attributes:
+        joints: The robot's, in their order.
         entries: By joint, those fields of LeRobot's file that were read from the servo.
         spans_ticks: By joint, the width of its range, if the servo or the log's units showed it.
         centred: The joints whose zero is known to be the middle of that range, in every log.
         counts_from_half_turn: Whether zero is tick 2048, and not the middle of each range.
     """
 
+    joints: tuple[str, ...]
     entries: Mapping[str, Mapping[str, int]]
     spans_ticks: Mapping[str, int]
     centred: frozenset[str]
@@ -142,18 +144,19 @@ class LoggedFrame:
         spans |= {joint: e["range_max"] - e["range_min"] for joint, e in entries.items()}
         centred = frozenset(spans).intersection(*by_log).union(entries)
         from_half_turn = all(log.zero_at_half_turn for log in manifest.logs)
-        return cls(entries, spans, centred, bool(manifest.logs) and from_half_turn)
+        joints = manifest.robot_in(folder).joint_names
+        return cls(joints, entries, spans, centred, bool(manifest.logs) and from_half_turn)
 
     @property
     def half_ranges_rad(self) -> Floats:
         """How far each joint travels from its zero, or NaN if that is not known."""
-        spans_ticks = [self.spans_ticks[j] if j in self.centred else np.nan for j in JOINTS]
+        spans_ticks = [self.spans_ticks[j] if j in self.centred else np.nan for j in self.joints]
         return np.multiply(spans_ticks, RAD_PER_TICK / 2)
 
     def differences(self, arm: ArmCalibration) -> list[str]:
         """Say where a LeRobot calibration is not the one of the logs, once for each joint."""
         found = []
-        for joint, own in zip(JOINTS, arm.joints, strict=True):
+        for joint, own in zip(self.joints, arm.joints, strict=True):
             span = own.range_max - own.range_min
             changes = [
                 f"{field} {getattr(own, field)} instead of {logged}"

@@ -7,6 +7,7 @@ import pytest
 
 from sim2real_calib import FitResult, InputError, Joint, Recording, Robot, fit_servos, read_log
 from sim2real_calib.calibrate import check_inputs
+from sim2real_calib.model.joint_map import JointMap
 
 PENDULUM = """
 <mujoco>
@@ -70,6 +71,8 @@ def test_its_folder_continues_only_with_the_model_that_it_was_made_from(result, 
     assert check_inputs(tmp_path, prior=result.folder, robot=pendulum).earlier_logs
     with pytest.raises(InputError, match="is of the robot Pendulum"):
         check_inputs(tmp_path, prior=result.folder)
+    with pytest.raises(InputError, match="not an SO-101"):
+        JointMap.load(result.folder, tmp_path / "follower.json", use_degrees=True)
     with pytest.raises(InputError, match="already calibrated"):
         check_inputs(tmp_path, robot=result.manifest.robot_in(result.folder))
     (longer := tmp_path / "pendulum.xml").write_text(PENDULUM.format(length_m=0.2, mass_kg=1))

@@ -130,3 +130,10 @@ def test_poses_and_contacts_are_stored_with_the_result(result, tmp_path):
     write_folder(replace(result, prior=prior, exclusions=[contact]), tmp_path)
     assert Alignment.load(tmp_path / "alignment.json").readings_rad == pytest.approx(readings_rad)
     assert StoredFit.load(tmp_path).exclusions == [replace(contact, peak_rad=0.0)]
+
+
+def test_what_a_reader_assumed_is_stored_as_fields_and_comes_back(result, tmp_path):
+    log = replace(result.recordings[0], assumed_ranges=("gripper",), zero_at_half_turn=True)
+    write_folder(replace(result, recordings=[log]), tmp_path)
+    (stored,) = StoredFit.load(tmp_path).recordings
+    assert (stored.assumed_ranges, stored.zero_at_half_turn) == (("gripper",), True)
