@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 from msgspec.structs import asdict
@@ -95,9 +93,7 @@ def test_a_users_assumptions_bind_the_fit(virtual_motion, save_log, tmp_path):
     assert check_inputs(tmp_path / "next", prior=tmp_path / "o").assumptions == read_assumptions(
         path
     )
-    assert json.loads((tmp_path / "o/calibration.json").read_text()).parameters["payload"][
-        "at_prior"
-    ]
+    assert load_servo_manifest(tmp_path / "o").parameters["payload"].at_prior
 
 
 @pytest.mark.parametrize(
