@@ -42,7 +42,6 @@ class WindowConfig:
 
 
 WINDOWS = WindowConfig()
-LEAD_IN_S, MAX_FIT_S = WINDOWS.lead_in_s, WINDOWS.max_fit_s
 
 
 @dataclass(frozen=True)
