@@ -24,7 +24,6 @@ from sim2real_calib.fit.problem import ArmProblem
 from sim2real_calib.logs.recording import Recording, arm_motion
 from sim2real_calib.logs.screening import latest_described
 from sim2real_calib.logs.windows import Window, cut, duration_s, most_informative
-from sim2real_calib.manifest import load_servo_manifest
 from sim2real_calib.model.lanes import WIDTH
 from sim2real_calib.model.replay import BAND_SIGMAS, ErrorBound, load_members, unknown_rad
 from sim2real_calib.results.folder import StoredFit
@@ -153,7 +152,7 @@ class Baseline(StoredFit):
             members = load_members(fit.folder, fit.calibration)
         except KeyError as error:
             raise InputError(f"{folder} is not a whole calibration: it lacks {error}") from error
-        error_bound = ErrorBound.stored_in(load_servo_manifest(fit.folder))
+        error_bound = ErrorBound.stored_in(fit.manifest)
         return cls(**vars(fit), members=members, error_bound=error_bound)
 
     @property

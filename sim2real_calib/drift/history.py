@@ -16,7 +16,7 @@ from sim2real_calib.fit.score import replay_fitted
 from sim2real_calib.logs.recording import Motion, Recording, arm_motion, digest
 from sim2real_calib.logs.screening import screen
 from sim2real_calib.logs.windows import Span, Window, cut, duration_s, most_informative
-from sim2real_calib.manifest import MANIFEST_NAME, load_servo_manifest
+from sim2real_calib.manifest import MANIFEST_NAME
 from sim2real_calib.results.folder import StoredFit, check_free
 from sim2real_calib.results.history import CURRENT_NAME as CURRENT_NAME
 from sim2real_calib.results.history import Event, HistoryFolder
@@ -138,7 +138,7 @@ def compare_models(
 
 
 def _refuse_fitted(fit: StoredFit, logs: Sequence[Recording]) -> None:
-    given = {entry.samples_sha256 for entry in load_servo_manifest(fit.folder).logs}
+    given = {entry.samples_sha256 for entry in fit.manifest.logs}
     stored = set[int]().union(*(_run_hashes(arm_motion(each)) for each in fit.recordings))
     for log in logs:
         spans_s = _held_out_spans_s(log)

@@ -23,7 +23,6 @@ from sim2real_calib.model.priors import Assumptions
 from sim2real_calib.results.arm_fit import write_folder
 from sim2real_calib.results.folder import ALIGNMENT_NAME
 from sim2real_calib.results.history import CURRENT_NAME
-from sim2real_calib.results.summary import summarise
 
 CHECK_NAME = "check.json"
 
@@ -63,11 +62,11 @@ def fit_bag(
         alignment = _valid_alignment(present, check.findings)
         if not alignment:
             notes.append("A joint's zero has moved, so the known poses were dropped. Run `align`.")
-    calibrate([bag], out, model=model, prior=prior, alignment=alignment, progress=progress)
+    fit = calibrate([bag], out, model=model, prior=prior, alignment=alignment, progress=progress)
     if history:
         progress("Offering it to the history")
         notes.append(str(history.offer(out, logs)))
-    return "\n".join([summarise(out), *notes])
+    return "\n".join([fit.summary(), *notes])
 
 
 def check_bag(folder: Path, bag: Path, out: Path, progress: Progress) -> Check:

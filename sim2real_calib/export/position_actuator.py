@@ -32,7 +32,6 @@ from sim2real_calib.fit.problem import ArmProblem
 from sim2real_calib.fit.score import Replay, errors_deg, scored
 from sim2real_calib.logs.screening import screen
 from sim2real_calib.logs.windows import Window, cut
-from sim2real_calib.manifest import load_servo_manifest
 from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.model.drop_in import set_limits
 from sim2real_calib.model.joint_map import LoggedFrame
@@ -100,8 +99,7 @@ class Source:
         recordings, motions = screen(stored, len(stored))
         half_ranges_rad = LoggedFrame.load(folder).half_ranges_rad
         limits_rad = joint_limits_rad(fit.base, calibration, motions, half_ranges_rad)
-        joints = load_servo_manifest(fit.folder).joints
-        offsets = [joints[name].parameters["offset"] for name in robot.joint_names]
+        offsets = [fit.manifest.joints[name].parameters["offset"] for name in robot.joint_names]
         intervals_rad = np.array([(each.low, each.high) for each in offsets])
         safe_rad = safe_limits_rad(calibration, intervals_rad, motions, half_ranges_rad)
         windows = [
