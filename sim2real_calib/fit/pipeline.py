@@ -32,14 +32,12 @@ from sim2real_calib.logs.recording import Recording
 from sim2real_calib.logs.screening import screen
 from sim2real_calib.logs.windows import Exclusion, Window, cut, dropped_samples, thin
 from sim2real_calib.model.base import BaseModel
-from sim2real_calib.model.calibration import Calibration
+from sim2real_calib.model.calibration import SAMPLE_COUNT, Calibration
 from sim2real_calib.model.drop_in import build_spec
 from sim2real_calib.model.priors import Assumptions
 from sim2real_calib.model.replay import BAND, ErrorBound, activity_rad_s, unknown_rad
 from sim2real_calib.model.residual import Learned, Predicted, learn
 from sim2real_calib.model.surrogate import Actuator, needs_compiling
-
-_SAMPLES = 256  # Joint draws from the posterior that a calibration keeps.
 
 
 @dataclass(frozen=True)
@@ -133,7 +131,7 @@ def fit_recordings(
         )
         values = _refit(least_squares, estimate, offsets_rad)
         calibration = Calibration(signs.values, values, robot)
-        samples = posterior.sample(values, _SAMPLES, np.random.default_rng(seed))
+        samples = posterior.sample(values, SAMPLE_COUNT, np.random.default_rng(seed))
 
         progress("Fitting the drop-in model")
         drop_in = fit_drop_in(problem, values, sample, fitted)
