@@ -14,9 +14,11 @@ from benchmarks.rig_peer import fit_rig_peer
 from scenarios import rigs
 from sim2real_calib.arm.so101 import MJCF_PATH
 from sim2real_calib.arrays import Floats
-from sim2real_calib.identify import Objective, RigFit, Unknown, identify
+from sim2real_calib.identify import Objective, Unknown, identify
 from sim2real_calib.mjcf_fit import Loss
-from sim2real_calib.mjcf_fit.model import read_unknowns
+from sim2real_calib.mjcf_fit.model import Rig, read_unknowns
+from sim2real_calib.model.base import load_mjcf
+from sim2real_calib.results.fit_result import FitResult
 
 _DRAWS = range(100, 110)
 _MAKERS_MODEL = SHARED / "models/so101/so101_new_calib.xml"
@@ -38,7 +40,7 @@ class Case:
         positions: Floats,
         other: rigs.Log | None = None,
         loss: Loss = "huber",
-    ) -> tuple[RigFit, Path, tuple[float, float]]:
+    ) -> tuple[FitResult, Path, tuple[float, float]]:
         """Return the fit, its model, and the seconds to its final values and to its end.
 
         With an ``other`` run to score on, it fits the log once, as mujoco.sysid does.
@@ -64,18 +66,16 @@ class Case:
         )
         return fit, out / self.model.name, (values_s, time.perf_counter() - start_s)
 
-    def peer(
-        self, like: RigFit, log: rigs.Log, positions: Floats
-    ) -> tuple[dict[str, float], float, float]:
+    def peer(self, log: rigs.Log, positions: Floats) -> tuple[dict[str, float], float, float]:
         """Return mujoco.sysid's values, its RMS error and its seconds, from the same start."""
-        started = like.study.rig.space.medians
+        started = Rig(*load_mjcf(self.model)).bound(self.unknowns).space.medians
         ranges = {n: (started[n].item(), u.min, u.max) for n, u in self.unknowns.items()}
         return fit_rig_peer(self.model, self.apply, ranges, log, positions)
 
-    def worst(self, fit: RigFit) -> float:
+    def worst(self, fit: FitResult) -> float:
         return max(abs(p.value / self.truth[name] - 1) for name, p in fit.parameters.items())
 
-    def held(self, fit: RigFit) -> int:
+    def held(self, fit: FitResult) -> int:
         return sum(p.low <= self.truth[name] <= p.high for name, p in fit.parameters.items())
 
 
@@ -84,7 +84,7 @@ def _case(name: str, apply: rigs.Apply, truth: Mapping[str, float]) -> Case:
     return Case(model, read_unknowns(rigs.EXAMPLES / f"{name}.yaml"), apply, truth)
 
 
-def _kinds(fit: RigFit) -> set[str]:
+def _kinds(fit: FitResult) -> set[str]:
     return {finding.kind for finding in fit.findings}
 
 
@@ -101,7 +101,7 @@ def pendulum(work: Path) -> None:
         positions = (log := rigs.pendulum(seed)).measured(5e-4, seed)
         fit, model, seconds = case.ours(work, log, positions, other)
         ours = case.worst(fit), other.error(model), case.held(fit), *seconds
-        values, _, took_s = case.peer(fit, log, positions)
+        values, _, took_s = case.peer(log, positions)
         rows.append([*ours, max(abs(x / case.truth[n] - 1) for n, x in values.items()), took_s])
     worst, error, held, *ours_s, peer_worst, peer_s = np.transpose(rows)
     for tool, errors in (("ours", worst), ("mujoco.sysid", peer_worst)):
@@ -125,7 +125,7 @@ def ball(work: Path) -> None:
         for seed in _DRAWS:
             fit, model, seconds = started.ours(work, log, positions := log.measured(5e-4, seed))
             error = replace(log, positions=positions).error(model)
-            rows.append([error, case.held(fit), *seconds, *started.peer(fit, log, positions)[1:]])
+            rows.append([error, case.held(fit), *seconds, *started.peer(log, positions)[1:]])
         error, held, *ours_s, peer_error, peer_s = np.transpose(rows)
         ours, peer = (f"{1e3 * np.median(e):.2f}, {1e3 * e.max():.2f}" for e in (error, peer_error))
         print(
@@ -144,7 +144,7 @@ def arm(work: Path) -> None:
         alike = rigs.arm(amplitude_rad, 99)
         for seed in _DRAWS:
             fit, model, seconds = case.ours(work, log, positions := log.measured(2e-3, seed), alike)
-            values, peer_error, peer_s = case.peer(fit, log, positions)
+            values, peer_error, peer_s = case.peer(log, positions)
             theirs = other.distance(rigs.planted(MJCF_PATH, case.apply, values))
             errors = 1e3 * np.array([other.error(model), alike.error(model), theirs])
             rows.append([*errors, case.held(fit), *seconds, peer_error, peer_s])

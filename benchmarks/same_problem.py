@@ -44,9 +44,9 @@ def fit_same_problem(recordings: Sequence[Recording]) -> tuple[dict[str, Floats]
     windows = cut(recordings, [arm_motion(recording) for recording in recordings], len(recordings))
     estimate = Estimate.guess(space)
     with threadpool_limits(1), ThreadPoolExecutor(THREADS) as pool:
-        bench = ArmProblem(BaseModel.load(), pool, ones)
-        bench = bench.linearised(windows, space.medians)
-        problem = replace(bench.least_squares(windows, "drop_in"), robustness=1e3)
+        arm = ArmProblem(BaseModel.load(), pool, ones)
+        arm = arm.linearised(windows, space.medians)
+        problem = replace(arm.least_squares(windows, "drop_in"), robustness=1e3)
         estimate = gauss_newton(problem, estimate, 12)
     found = {theirs: estimate.values[ours] for ours, theirs in zip(_NAMES, RANGES, strict=True)}
     return found, time.perf_counter() - start_s

@@ -14,15 +14,15 @@ from sim2real_calib.logs.options import INFER, ReadOptions
 from sim2real_calib.logs.recording import digest
 from sim2real_calib.mjcf_fit.model import Rig, Unknown, read_unknowns
 from sim2real_calib.mjcf_fit.objective import Objective
-from sim2real_calib.mjcf_fit.pipeline import RigFit, fit_rig
+from sim2real_calib.mjcf_fit.pipeline import fit_rig
 from sim2real_calib.mjcf_fit.signals import read_recording
 from sim2real_calib.mjcf_fit.simulator import quietly
 from sim2real_calib.model.base import check_writable, load_mjcf
-from sim2real_calib.results.fit_result import Logs, as_recordings
+from sim2real_calib.results.fit_result import FitResult, Logs, as_recordings
 from sim2real_calib.results.folder import check_free
 from sim2real_calib.results.mjcf_fit import RigResult, mjcf_name, write_rig_folder
 
-__all__ = ["Objective", "RigFit", "Unknown", "identify"]
+__all__ = ["Objective", "Unknown", "identify"]
 
 _HUBER = Objective()
 
@@ -40,7 +40,7 @@ def identify(
     options: ReadOptions = INFER,
     seed: int = 0,
     progress: Progress = lambda _: None,
-) -> RigFit:
+) -> FitResult:
     """Fit fields of a model, and write it with calibration.json and report.html to ``out``.
 
     Example:
@@ -95,4 +95,4 @@ def identify(
             curves = fit.cost_curves()
         progress("Writing the model and the report")
         write_rig_folder(RigResult(fit, model, fitted, others, seed, learned, curves), out)
-    return fit
+    return FitResult.load(out)

@@ -66,8 +66,7 @@ def swing():
 def fields(swing, tmp_path_factory):
     mass = Unknown("body/pole/mass", min=0.2, max=5)
     out = tmp_path_factory.mktemp("fields")
-    fit_mjcf(swing, out, model=PENDULUM, parameters={"mass": mass})
-    return FitResult.load(out)
+    return fit_mjcf(swing, out, model=PENDULUM, parameters={"mass": mass})
 
 
 @pytest.fixture(params=["servos", "fields"])

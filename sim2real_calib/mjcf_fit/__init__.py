@@ -1,4 +1,4 @@
-"""The names of the losses. The command line imports this, so it stays light."""
+"""Fits chosen fields of any MJCF model. The command line imports this, so it stays light."""
 
 from typing import Literal
 

@@ -94,6 +94,10 @@ class Field:
     value: float
     cells: tuple[Cell, ...]
 
+    @property
+    def own_cell(self) -> tuple[str, int]:
+        return self.cells[0].array, self.cells[0].index
+
 
 def flat(model: mujoco.MjModel, array: str) -> Floats:
     return np.ravel(attrgetter(array)(model))

@@ -11,74 +11,41 @@ import numpy as np
 
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
+from sim2real_calib.estimation.optimiser import SIGMAS_PER_MAD
 from sim2real_calib.logs.recording import Motion
 from sim2real_calib.mjcf_fit import Loss
 from sim2real_calib.mjcf_fit.fields import choose, names
 from sim2real_calib.mjcf_fit.signals import Signal
-
-# Tells a signal's noise from its motion, and a residual's noise from its structure.
-
-MISSING = 0.5
-"""An error of this many noise levels that is not noise means that the model lacks something."""
-_ORDER = 4
-_MAD_TO_SIGMA = 1.4826
-_FINEST_SHARE = 2e-4
-"""No signal is matched more finely than this share of its swing, even one without noise."""
-_FINEST = 1e-6
-_MANY_LEVELS = 10
-_SIGNIFICANT = 4.0
-_OUTLIER = 5.0
-
-
-def noise_levels(tables: Sequence[Floats], kinds: Sequence[str] | None = None) -> Floats:
-    """Return each column's noise, from differences of an order that smooth motion hardly has.
-
-    An encoder that stands still shows none, so it takes after the other columns of its kind.
-    """
-    columns = [column[np.isfinite(column)] for column in np.concatenate(tables).T]
-    levels = np.array([_level(taken) if len(taken) > _ORDER else np.inf for taken in columns])
-    moving = np.array([len(np.unique(taken)) > _MANY_LEVELS for taken in columns])
-    for index in np.flatnonzero(~moving).tolist():
-        alike = moving & [kind == kinds[index] for kind in kinds] if kinds else moving
-        if alike.any():
-            levels[index] = max(levels[index], np.median(levels[alike]))
-    return levels
-
-
-def _level(taken: Floats) -> float:
-    jitter = _MAD_TO_SIGMA * np.median(np.abs(np.diff(taken, _ORDER)))
-    steps = np.diff(np.unique(taken))
-    tick = steps.min() if len(steps) >= _MANY_LEVELS else 0
-    white = jitter / math.sqrt(math.comb(2 * _ORDER, _ORDER))
-    return float(max(white, tick / 2, _FINEST_SHARE * taken.std(), _FINEST))
-
-
-def structure(residuals: Sequence[Floats]) -> Floats:
-    """Take residuals in units of the noise. Return the size of what in each column is not noise."""
-    sizes = []
-    for column in np.concatenate(residuals).T:
-        taken = column[np.isfinite(column)]
-        if len(taken) <= _ORDER:
-            sizes.append(0.0)
-            continue
-        # A spike is alone, while a misfit has neighbours.
-        neighbours = np.minimum(np.abs(np.roll(taken, 1)), np.abs(np.roll(taken, -1)))
-        taken = np.clip(taken, -(limit := _OUTLIER * np.maximum(neighbours, 1)), limit)
-        shared, total = taken[1:] @ taken[:-1] / len(taken), taken @ taken / len(taken)
-        excess = max(shared, total - 2)
-        chance = _SIGNIFICANT * max(min(total, 2), 1) / math.sqrt(len(taken))
-        sizes.append(math.sqrt(excess) if excess > chance else 0.0)
-    return np.array(sizes)
-
 
 type Features = Callable[[Floats, Mapping[str, Floats]], Mapping[str, Floats]]
 """Takes the times and the signals by name, and returns arrays of one length by name."""
 type View = Callable[[Floats], Floats]
 """Takes and returns a table, by row and column."""
 
-_BINS, _REACH = 192, 5.0
-_BANDWIDTHS = (0.06, 0.25, 1.0)
-"""Those of MMD's Gaussian kernels, in standard deviations of the readings."""
+
+@dataclass(frozen=True)
+class ObjectiveConfig:
+    """Tuned on the three example rigs. Residuals are in units of their column's noise."""
+
+    huber_knee: float = 2.5
+    resolution: float = 0.5  # No residual is trusted to be smaller,
+    distribution_resolution: float = 1e-4  # nor one of a distribution than this.
+    min_gain: float = 0.001  # A step that removes less of the cost is the last,
+    rough_min_gain: float = 0.005  # or than this, in a rough fit.
+    significant_misfit: float = 0.5  # An error of this size that is not noise is the model's.
+    difference_order: int = 4  # Smooth motion hardly shows in differences of this order.
+    least_noise: float = 1e-6  # A column has at least this noise, in its own unit,
+    least_noise_share: float = 2e-4  # and this share of its standard deviation.
+    moving_levels: int = 10  # One that moves takes more than this many different values.
+    spike_ratio: float = 5.0  # A residual is clipped to this many times its neighbours.
+    noise_variance: float = 2.0  # Uncorrelated residuals up to this variance are noise.
+    structure_sigmas: float = 4.0  # Structure must stand out from chance by this much.
+    bins: int = 192  # MMD's histograms have this many bins,
+    bin_reach: float = 5.0  # out to this many standard deviations of the readings.
+    bandwidths: tuple[float, ...] = (0.06, 0.25, 1.0)  # Of its Gaussian kernels, in that unit.
+
+
+OBJECTIVE = ObjectiveConfig()
 
 
 @dataclass(frozen=True)
@@ -116,7 +83,7 @@ class Objective:
         """Whether the readings are compared as they are."""
         return self.aligned and not (self.tool_tip or self.features)
 
-    def space(
+    def view(
         self, model: mujoco.MjModel, outputs: Sequence[Signal], motion: Motion
     ) -> tuple[list[str], View]:
         """Return the names of the columns that this motion is compared in, and their view."""
@@ -139,29 +106,76 @@ def distribution(loss: Loss, readings: Floats) -> View:
         raise InputError(f"the {loss} loss needs rows in which every column has a value")
     mixtures = np.random.default_rng(0).standard_normal((size, size * (size > 1)))
     slices = np.hstack([np.eye(size), mixtures / np.linalg.norm(mixtures, axis=0)])
-    centre = np.nan_to_num(readings[whole]).mean(axis=0)
+    centre, width = np.nan_to_num(readings[whole]).mean(axis=0), OBJECTIVE.bins
 
     def view(table: Floats) -> Floats:
         samples = np.where(taken[whole], table[whole] - centre, 0) @ slices
         if loss == "wasserstein":
             return np.asarray(np.sort(samples, axis=0))
         # Each sample is shared between two bins, so that the histogram moves smoothly with it.
-        places = ((samples / _REACH + 1) / 2 * (_BINS - 1)).clip(0, _BINS - 1.001)
-        bins = places.astype(int) + _BINS * np.arange(slices.shape[1])
-        shares, count = places % 1, _BINS * slices.shape[1]
+        places = ((samples / OBJECTIVE.bin_reach + 1) / 2 * (width - 1)).clip(0, width - 1.001)
+        bins = places.astype(int) + width * np.arange(slices.shape[1])
+        shares, count = places % 1, width * slices.shape[1]
         masses = np.bincount(bins.ravel(), 1 - shares.ravel(), count)
         masses += np.bincount(bins.ravel() + 1, shares.ravel(), count)
-        return np.asarray(_kernel_root() @ masses.reshape(-1, _BINS).T / len(samples))
+        return np.asarray(_kernel_root() @ masses.reshape(-1, width).T / len(samples))
 
     return view
 
 
+def noise_levels(tables: Sequence[Floats], kinds: Sequence[str] | None = None) -> Floats:
+    """Return each column's noise, from differences of an order that smooth motion hardly has.
+
+    An encoder that stands still shows none, so it takes after the other columns of its kind.
+    """
+    columns = [column[np.isfinite(column)] for column in np.concatenate(tables).T]
+    levels = np.array([_noise_level(taken) for taken in columns])
+    moving = np.array([len(np.unique(taken)) > OBJECTIVE.moving_levels for taken in columns])
+    for index in np.flatnonzero(~moving).tolist():
+        alike = moving & [kind == kinds[index] for kind in kinds] if kinds else moving
+        if alike.any():
+            levels[index] = max(levels[index], np.median(levels[alike]))
+    return levels
+
+
+def structure(residuals: Sequence[Floats]) -> Floats:
+    """Take residuals in units of the noise. Return the size of what in each column is not noise."""
+    return np.array([_structure(c[np.isfinite(c)]) for c in np.concatenate(residuals).T])
+
+
+def _structure(residuals: Floats) -> float:
+    if (count := len(residuals)) <= OBJECTIVE.difference_order:
+        return 0.0
+    # A spike is alone, while a misfit has neighbours.
+    neighbours = np.minimum(np.abs(np.roll(residuals, 1)), np.abs(np.roll(residuals, -1)))
+    limit = OBJECTIVE.spike_ratio * np.maximum(neighbours, 1)
+    clipped = np.clip(residuals, -limit, limit)
+    autocovariance, variance = clipped[1:] @ clipped[:-1] / count, clipped @ clipped / count
+    excess = max(autocovariance, variance - OBJECTIVE.noise_variance)
+    of_noise = max(min(variance, OBJECTIVE.noise_variance), 1)
+    by_chance = OBJECTIVE.structure_sigmas * of_noise / math.sqrt(count)
+    return math.sqrt(excess) if excess > by_chance else 0.0
+
+
+def _noise_level(readings: Floats) -> float:
+    if len(readings) <= (order := OBJECTIVE.difference_order):
+        return math.inf
+    jitter = SIGMAS_PER_MAD * np.median(np.abs(np.diff(readings, order)))
+    white = jitter / math.sqrt(math.comb(2 * order, order))
+    steps = np.diff(np.unique(readings))
+    tick = steps.min() if len(steps) >= OBJECTIVE.moving_levels else 0
+    least = max(OBJECTIVE.least_noise_share * readings.std(), OBJECTIVE.least_noise)
+    return float(max(white, tick / 2, least))
+
+
 @cache
 def _kernel_root() -> Floats:
-    grid = np.linspace(-_REACH, _REACH, _BINS)
-    kernel = sum(np.exp(-0.5 * (np.subtract.outer(grid, grid) / w) ** 2) for w in _BANDWIDTHS)
+    """Return the matrix that turns a histogram into features whose distance is the MMD."""
+    grid = np.linspace(-OBJECTIVE.bin_reach, OBJECTIVE.bin_reach, OBJECTIVE.bins)
+    distances = np.subtract.outer(grid, grid)
+    kernel = sum(np.exp(-0.5 * (distances / width) ** 2) for width in OBJECTIVE.bandwidths)
     levels, axes = np.linalg.eigh(kernel)
-    return np.asarray(math.sqrt(_BINS) * (axes * np.sqrt(levels.clip(min=0))) @ axes.T)
+    return np.asarray(math.sqrt(len(grid)) * (axes * np.sqrt(levels.clip(min=0))) @ axes.T)
 
 
 def _filled(motion: Motion) -> Floats:
@@ -196,16 +210,15 @@ def _features(features: Features, signals: Sequence[str], motion: Motion) -> tup
 def _tool_tip(model: mujoco.MjModel, site: str, outputs: Sequence[Signal], motion: Motion) -> View:
     """Move the measured tip by each joint's error times its lever: exact to first order."""
     columns = [column for column, signal in enumerate(outputs) if signal.array == "qpos"]
-    if (
-        model.nq != model.nv
-        or not (read := np.isfinite(motion.readings[:, columns]).any(axis=1)).any()
-    ):
+    read = np.isfinite(motion.readings[:, columns]).any(axis=1)
+    if model.nq != model.nv or not read.any():
         raise InputError("a tool tip needs joint positions in each log, and only hinges and slides")
     joints, data = [outputs[column].index for column in columns], mujoco.MjData(model)
     positions = _filled(motion)[:, columns]
     positions = np.where(np.isnan(positions), model.qpos0[joints], positions)
     tips_m, levers = np.empty((len(positions), 3)), np.empty((len(positions), 3, model.nv))
-    for row, data.qpos[joints] in enumerate(positions):
+    for row, position in enumerate(positions):
+        data.qpos[joints] = position
         mujoco.mj_kinematics(model, data)
         mujoco.mj_comPos(model, data)
         mujoco.mj_jacSite(model, data, levers[row], None, model.site(site).id)

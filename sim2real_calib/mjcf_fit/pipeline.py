@@ -2,32 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from sim2real_calib.arrays import Floats, rms
+from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
-from sim2real_calib.estimation.optimiser import Estimate, Progress
+from sim2real_calib.estimation.optimiser import Progress
 from sim2real_calib.estimation.posterior import Posterior
 from sim2real_calib.logs.recording import Recording
+from sim2real_calib.manifest import Finding, FittedField
 from sim2real_calib.mjcf_fit import diagnostics
-from sim2real_calib.mjcf_fit.diagnostics import (
-    Finding,
-    Fitted,
-    MissingTerm,
-    describe,
-    no_posterior,
-    posterior_of,
-    suspect,
-)
+from sim2real_calib.mjcf_fit.diagnostics import MissingTerm, find_missing_term
 from sim2real_calib.mjcf_fit.model import Rig
-from sim2real_calib.mjcf_fit.objective import MISSING, Objective
+from sim2real_calib.mjcf_fit.objective import OBJECTIVE, Objective
 from sim2real_calib.mjcf_fit.prediction import Trace, trace, trace_unseen
 from sim2real_calib.mjcf_fit.problem import MjcfProblem
 from sim2real_calib.mjcf_fit.signals import (
-    FEWEST_READINGS,
-    Run,
-    ShootingSegment,
+    SEGMENTS,
+    Experiment,
     Signal,
     outputs_of,
     runs_of,
@@ -35,123 +28,33 @@ from sim2real_calib.mjcf_fit.signals import (
     signals,
     split_at_gaps,
 )
-from sim2real_calib.mjcf_fit.simulator import LOST, check_steps
+from sim2real_calib.mjcf_fit.simulator import LOST, Simulator, check_steps
 from sim2real_calib.mjcf_fit.solver import (
     Solution,
     by_windows,
-    carried,
     descend,
     in_windows,
     is_chaotic,
     most_starts,
     pilot,
-    polish,
-    search,
+    search_widely,
+    starting,
     with_free_starts,
 )
 from sim2real_calib.model.residual import Learned, learn
 
-# Finds a rig's parameters. Each remedy is tried only while more than noise is left.
+
+@dataclass(frozen=True)
+class PipelineConfig:
+    """Tuned by judgement."""
+
+    most_predictions: int = 100_000_000  # Readings times parameters, which one Jacobian holds.
+    fitted_share: float = 6 / 7  # Of each run, if there are no other logs to score on.
+    curve_points: int = 41  # A cost curve has this many points,
+    curve_reach: float = 5.0  # out to this coordinate, which is under a hundredth from each bound.
 
 
-def solve(study: MjcfProblem, seed: int, progress: Progress) -> tuple[Solution, MissingTerm | None]:
-    """Return the best fit and, if it leaves more than noise, what the model may lack."""
-    aligned, starts = study.objective.aligned, study.starts
-    resting = [(starts.at_rest if aligned else starts.as_modelled)(run) for run in study.runs]
-    best = descend(study, resting, Estimate.guess(study.space(resting)))
-    modelled = all(np.array_equal(s.qpos, starts.as_modelled(s.run).qpos) for s in resting)
-    # A start that is free can hide a wrong contact, so there a modelled one is doubted last.
-    if not (modelled and study.rig.jagged):
-        best = with_free_starts(study, best, progress)
-    # Rollouts that diverge leave an error with any model, so that is ruled out first.
-    if not study.rig.jagged:
-        best = by_windows(study, best, progress)
-    # With impacts, a misfit is far more often a wrong minimum than a missing mechanism.
-    suspicion, local = None if study.rig.jagged else find_suspect(study, best, progress), best
-    if not (suspicion and suspicion.explains):
-        best = _remedied(study, best, modelled, seed, progress)
-        if modelled and best is not local and not study.rig.jagged:
-            best = _without_needless_starts(study, best, resting, seed, progress)
-        if best is not local or study.rig.jagged:
-            suspicion = find_suspect(study, best, progress)
-    return polish(study, best) if _rescale(study, best) else best, suspicion
-
-
-def continued(study: MjcfProblem, heads: Solution) -> Solution:
-    """Return a solution for the runs' beginnings as it stands on the study's whole runs."""
-    if heads.windowed:
-        return heads
-    stretches = [
-        replace(stretch, run=run, motion=run.motion)
-        for stretch, run in zip(heads.stretches, study.runs, strict=True)
-    ]
-    return Solution(stretches, Estimate.guess(study.space(stretches), heads.estimate.point))
-
-
-def finish(
-    study: MjcfProblem, start: Solution, explained: bool, seed: int, progress: Progress
-) -> Solution:
-    """Go on to the whole runs, from a fit of their beginnings that may have ``explained`` those."""
-    if start.windowed:
-        start = in_windows(study, start.estimate) or start
-    if not explained:
-        _rescale(study, start)
-    best = polish(study, start)
-    if not explained:
-        return best
-    # The ends may be where the rollouts begin to diverge, or hold another impact.
-    if not study.rig.jagged:
-        best = by_windows(study, best, progress)
-    return _remedied(study, best, False, seed, progress)
-
-
-def _rescale(study: MjcfProblem, best: Solution) -> bool:
-    """If the model is wrong, keep the cleanest sensor from deciding how its error is shared out."""
-    if wrong := study.objective.plain and study.misfit(best.stretches, best.estimate) > MISSING:
-        errors = np.concatenate(study.errors(best.stretches, best.estimate.values))
-        study.scales = np.fmax(rms(errors), study.noise)
-    return wrong
-
-
-def _remedied(
-    study: MjcfProblem, best: Solution, modelled: bool, seed: int, progress: Progress
-) -> Solution:
-    if best.windowed:
-        return best
-    if not study.rig.jagged:
-        found = search(study, best, seed, progress)
-        return best if found is best else by_windows(study, found, progress)
-    best = search(study, best, seed, progress)
-    if modelled and (freed := with_free_starts(study, best, progress)) is not best:
-        best = search(study, freed, seed, progress)
-    return by_windows(study, best, progress)
-
-
-def _without_needless_starts(
-    study: MjcfProblem,
-    best: Solution,
-    resting: Sequence[ShootingSegment],
-    seed: int,
-    progress: Progress,
-) -> Solution:
-    """Starts that were set free in a wrong minimum may only blur the right one."""
-    if best.windowed or best.stretches is resting or study.misfit(best.stretches, best.estimate):
-        return best
-    again = descend(study, resting, carried(study, resting, best.estimate))
-    again = search(study, again, seed, progress)
-    return best if study.misfit(resting, again.estimate) else again
-
-
-def find_suspect(study: MjcfProblem, best: Solution, progress: Progress) -> MissingTerm | None:
-    if not study.objective.aligned or study.misfit(best.stretches, best.estimate) < MISSING:
-        return None
-    progress("Looking for a mechanism that the model lacks")
-    return suspect(study, best)
-
-
-_MAX_PREDICTIONS = 100_000_000
-_FITTED_SHARE = 6 / 7
-_CURVE_POINTS = 41
+PIPELINE = PipelineConfig()
 
 
 @dataclass(frozen=True)
@@ -159,8 +62,7 @@ class RigFit:
     """All that a fit found.
 
     Attributes:
-        study: The model, the outputs and the objective.
-        solution: The estimate, and the stretches that it was made on.
+        solution: The estimate, and the problem and segments that it was made on.
         parameters: Each one's value and interval.
         posterior: Their joint uncertainty.
         published: The model with the values written in.
@@ -169,27 +71,34 @@ class RigFit:
         findings: What to know before trusting it, the gravest first.
     """
 
-    study: MjcfProblem
     solution: Solution
-    parameters: Mapping[str, Fitted]
+    parameters: Mapping[str, FittedField]
     posterior: Posterior
     published: Rig
     held_out: Sequence[Trace]
     validated: bool
     findings: Sequence[Finding]
 
+    @property
+    def problem(self) -> MjcfProblem:
+        return self.solution.problem
+
+    @cached_property
+    def fitted(self) -> Sequence[Trace]:
+        """The fitted motion, through the published model."""
+        simulator = Simulator(self.published, self.problem.outputs)
+        return [trace(simulator, segment) for segment in self.solution.settled]
+
     def compared(self) -> dict[str, Sequence[Trace]]:
         """Return the held-out motion, or else the fitted, through the stock and fitted models."""
-        outputs = self.study.outputs
-        fitted = self.held_out or trace(self.published, outputs, self.solution.settled)
-        stock = trace(self.study.rig, outputs, [each.stretch for each in fitted])
-        stock = [replace(s, start_s=f.start_s) for s, f in zip(stock, fitted, strict=True)]
-        return {"stock": stock, "fitted": fitted}
+        shown = self.held_out or self.fitted
+        stock = Simulator(replace(self.problem.rig, bindings=()), self.problem.outputs)
+        return {"stock": [trace(stock, t.segment, t.start_s) for t in shown], "fitted": shown}
 
     def learn_residual(self) -> Learned:
         """Learn from what is left of the fitted motion, and let the held-out motion decide."""
-        fitted = trace(self.published, self.study.outputs, self.solution.settled)
-        ends_s = [np.inf if self.validated else _end_s(each.stretch.run) for each in fitted]
+        fitted = self.fitted
+        ends_s = [np.inf if self.validated else _end_s(each.segment.run) for each in fitted]
         judges = self.held_out
         if not (self.validated or self.solution.windowed):
             judges = [replace(t, start_s=end_s) for t, end_s in zip(fitted, ends_s, strict=True)]
@@ -201,12 +110,12 @@ class RigFit:
     def cost_curves(self) -> dict[str, tuple[Floats, Floats]]:
         """Return values across each parameter's bounds, and their cost over the estimate's."""
         values, curves = self.solution.estimate.values, {}
-        problem = self.study.problem(pilot(self.study, self.solution.stretches))
-        for name, parameter in self.study.rig.space.parameters.items():
-            grid = parameter.to_value(np.linspace(-5, 5, _CURVE_POINTS))
-            trials = {key: np.tile(value, (len(grid) + 1, 1)) for key, value in values.items()}
-            trials[name][1:, 0] = grid
-            costs = problem.costs(trials, noise=1).sum(axis=0) + 1e-12
+        least_squares = self.problem.least_squares(pilot(self.problem, self.solution.segments))
+        grid = np.linspace(-PIPELINE.curve_reach, PIPELINE.curve_reach, PIPELINE.curve_points)
+        for name, parameter in self.problem.rig.space.parameters.items():
+            trials = diagnostics.repeated(values, len(grid) + 1)
+            trials[name][1:, 0] = parameter.to_value(grid)
+            costs = least_squares.costs(trials, noise=1).sum(axis=0) + 1e-12
             order = trials[name][:, 0].argsort()
             curves[name] = trials[name][order, 0], costs[order] / costs[0]
         return curves
@@ -231,58 +140,123 @@ def fit_rig(
     gaps = [*diagnostics.of_gaps([*runs, *others], can_restart)]
     if can_restart:
         runs, others = (split_at_gaps(each, most_starts(rig.model)) for each in (runs, others))
-    study = first = MjcfProblem(rig, outputs, runs, objective)
+    problem = MjcfProblem.of(rig, outputs, runs, objective)
     if objective.aligned and not others:
-        # This study never sees the ends, so that not even their noise can shape its fit.
-        heads = [run.part(0, _end_row(run)) for run in runs]
-        first = MjcfProblem(rig, outputs, heads, objective, study.simulator)
-    _check_study(first)
-
-    progress("Fitting")
-    solution, suspicion = solve(first, seed, progress)
-    held_out: list[Trace] = []
-    if first is not study:
-        progress("Scoring on the end of each run, and then fitting that too")
-        explained = not first.misfit(solution.stretches, solution.estimate)
-        solution = continued(study, solution)
-        held_out = _ends(first, runs, solution)
-        solution = finish(study, solution, explained, seed, progress)
-        if explained:
-            suspicion = find_suspect(study, solution, progress)
-    errors = np.concatenate(study.errors(solution.stretches, solution.estimate.values))
-    if np.nanmax(np.abs(errors)) > LOST / 2:
+        solution, missing, held_out = _solve_and_score_ends(problem, seed, progress)
+    else:
+        (solution, missing), held_out = solve(problem, seed, progress), []
+    if np.nanmax(np.abs(solution.errors)) > LOST / 2:
         raise InputError(
             "the simulation blows up wherever it was tried. "
             "Check the model's timestep, the bounds and the log's units."
         )
 
     progress("Estimating the uncertainty")
-    misfit = study.misfit(solution.stretches, solution.estimate) if objective.aligned else 0
-    wrong = misfit > MISSING
-    chaotic = objective.aligned and not solution.windowed and is_chaotic(study, solution)
-    if wrong and chaotic:
-        posterior = no_posterior(study, solution)
-    else:
-        posterior = posterior_of(study, solution, wrong or chaotic)
-    parameters = dict(describe(study, solution, posterior, suspicion))
+    wrong = objective.aligned and solution.misfit > OBJECTIVE.significant_misfit
+    chaotic = objective.aligned and not solution.windowed and is_chaotic(solution)
+    posterior = diagnostics.posterior_of(solution, wrong, chaotic)
+    parameters = dict(diagnostics.describe(solution, posterior, missing))
     live = [binding for binding in rig.bindings if not parameters[binding.parameter.name].inert]
     published = replace(rig, bindings=live).at(solution.estimate.values)
     if others:
         progress("Scoring")
-        settled = MjcfProblem(published, outputs, runs, Objective())
-        held_out = [
-            each for run in others for each in trace_unseen(settled, run, solution.windowed)
-        ]
+        settled = MjcfProblem.of(published, outputs, runs, Objective())
+        held_out = [t for run in others for t in trace_unseen(settled, run, solution.windowed)]
     findings = [
-        *([diagnostics.of_misfit(misfit, suspicion, chaotic)] if wrong else ()),
+        *([diagnostics.of_misfit(solution.misfit, missing, chaotic)] if wrong else ()),
         *gaps,
         *diagnostics.of_simulation(published, solution.settled),
-        *diagnostics.of_experiment(study, parameters),
+        *diagnostics.of_experiment(problem, parameters),
         *diagnostics.of_parameters(rig, parameters),
     ]
-    return RigFit(
-        study, solution, parameters, posterior, published, held_out, bool(others), findings
-    )
+    return RigFit(solution, parameters, posterior, published, held_out, bool(others), findings)
+
+
+def solve(
+    problem: MjcfProblem, seed: int, progress: Progress
+) -> tuple[Solution, MissingTerm | None]:
+    """Return the best fit and, if it leaves more than noise, what the model may lack."""
+    _check_problem(problem)
+    progress("Fitting")
+    starts = problem.starts
+    start_of = starts.at_rest if problem.objective.aligned else starts.as_modelled
+    resting = [start_of(run) for run in problem.runs]
+    as_modelled = all(np.array_equal(s.qpos, starts.as_modelled(s.run).qpos) for s in resting)
+    remedy = _remedy_nonsmooth if problem.rig.nonsmooth else _remedy_smooth
+    best, missing = remedy(descend(problem, resting), as_modelled, seed, progress)
+    return best.rescaled().polished() if best.model_is_wrong else best, missing
+
+
+def _remedy_nonsmooth(
+    first: Solution, as_modelled: bool, seed: int, progress: Progress
+) -> tuple[Solution, MissingTerm | None]:
+    """With impacts, a misfit is far more often a wrong minimum than a missing term."""
+    # A free start can hide a wrong contact, so one that agrees with the model is freed last.
+    best = first if as_modelled else with_free_starts(first, progress)
+    best = search_widely(best, seed, progress)
+    if as_modelled and (freed := with_free_starts(best, progress)) is not best:
+        best = search_widely(freed, seed, progress)
+    best = by_windows(best, progress)
+    return best, find_missing_term(best, progress)
+
+
+def _remedy_smooth(
+    first: Solution, as_modelled: bool, seed: int, progress: Progress
+) -> tuple[Solution, MissingTerm | None]:
+    """Rule out wrong starts, divergence and a missing term before the costly wide search."""
+    local = by_windows(with_free_starts(first, progress), progress)
+    missing = find_missing_term(local, progress)
+    if (missing and missing.explains) or (best := _escaped(local, seed, progress)) is local:
+        return local, missing
+    if as_modelled and not (best.windowed or best.segments is first.segments or best.misfit):
+        # Starts that were set free in a wrong minimum may only blur the right one.
+        resting = descend(first.problem, first.segments, best.rig_point)
+        resting = search_widely(resting, seed, progress)
+        best = best if resting.misfit else resting
+    return best, find_missing_term(best, progress)
+
+
+def _escaped(local: Solution, seed: int, progress: Progress) -> Solution:
+    """Search widely, and see whether the runs diverge at a better minimum."""
+    if local.windowed or (found := search_widely(local, seed, progress)) is local:
+        return local
+    return by_windows(found, progress)
+
+
+def _solve_and_score_ends(
+    problem: MjcfProblem, seed: int, progress: Progress
+) -> tuple[Solution, MissingTerm | None, list[Trace]]:
+    """Fit the beginning of each run, predict its end, and then fit that too."""
+    rig, outputs, runs = problem.rig, problem.outputs, problem.runs
+    # This problem never sees the ends, so that not even their noise can shape its fit.
+    heads = [run.part(0, _end_row(run)) for run in runs]
+    first = MjcfProblem.of(rig, outputs, heads, problem.objective, problem.simulator)
+    early, missing = solve(first, seed, progress)
+
+    progress("Scoring on the end of each run, and then fitting that too")
+    if early.windowed:
+        settled = MjcfProblem.of(rig.at(early.estimate.values), outputs, heads, Objective())
+        ends = [each for run in runs for each in trace_unseen(settled, run, True, _end_s(run))]
+        best = in_windows(problem, early.rig_point) or replace(early, problem=problem)
+    else:
+        pairs = zip(early.segments, runs, strict=True)
+        whole = [replace(segment, run=run, motion=run.motion) for segment, run in pairs]
+        best = starting(problem, whole, early.estimate.point)
+        values, simulator = best.estimate.values, problem.simulator
+        ends = [
+            Trace(each.settled(values), simulator.predict(values, each)[..., 0], _end_s(each.run))
+            for each in whole
+        ]
+    if early.misfit:
+        return (best.rescaled() if best.model_is_wrong else best).polished(), missing, ends
+
+    # The ends may be where the rollouts begin to diverge, or hold another impact.
+    best = best.polished()
+    if not rig.nonsmooth:
+        best = _escaped(by_windows(best, progress), seed, progress)
+    elif not best.windowed:
+        best = by_windows(search_widely(best, seed, progress), progress)
+    return best, find_missing_term(best, progress), ends
 
 
 def _check_columns(
@@ -298,47 +272,35 @@ def _check_columns(
             raise InputError(f"{log.name} measures nothing that the fitted logs do")
 
 
-def _runs(rig: Rig, log: Recording, outputs: Sequence[Signal]) -> list[Run]:
-    runs = runs_of(rig.model, log, outputs)
-    if min((len(run.motion.time_s) for run in runs), default=0) < FEWEST_READINGS:
-        raise InputError(f"{log.name} has a run of fewer than {FEWEST_READINGS} readings")
+def _runs(rig: Rig, log: Recording, outputs: Sequence[Signal]) -> list[Experiment]:
+    runs, fewest = runs_of(rig.model, log, outputs), SEGMENTS.fewest_readings
+    if min((len(run.motion.time_s) for run in runs), default=0) < fewest:
+        raise InputError(f"{log.name} has a run of fewer than {fewest} readings")
     return runs
 
 
-def _check_size(rig: Rig, runs: Sequence[Run], others: Sequence[Run]) -> None:
+def _check_size(rig: Rig, runs: Sequence[Experiment], others: Sequence[Experiment]) -> None:
     check_steps(rig.model, [*runs, *others])
     count = sum(run.motion.readings.size for run in runs)
-    if count * len(rig.bindings) > _MAX_PREDICTIONS:
+    if count * len(rig.bindings) > PIPELINE.most_predictions:
         raise InputError(
             f"{count:,} readings times {len(rig.bindings)} parameters is over the limit of "
-            f"{_MAX_PREDICTIONS:,}. Use fewer of either."
+            f"{PIPELINE.most_predictions:,}. Use fewer of either."
         )
 
 
-def _check_study(study: MjcfProblem) -> None:
-    for signal, noise in zip(study.outputs, study.noise, strict=True):
+def _check_problem(problem: MjcfProblem) -> None:
+    for signal, noise in zip(problem.outputs, problem.noise, strict=True):
         if np.isinf(noise):
             raise InputError(f"the column {signal.name} has too few values to fit. Remove it.")
     # A loss that these readings do not allow is refused as it is posed.
-    study.problem([study.starts.as_modelled(run) for run in study.runs])
+    problem.least_squares([problem.starts.as_modelled(run) for run in problem.runs])
 
 
-def _end_row(run: Run) -> int:
+def _end_row(run: Experiment) -> int:
     """Return the first row that is held out, if there are no other logs to score on."""
-    return int(_FITTED_SHARE * len(run.motion.time_s))
+    return int(PIPELINE.fitted_share * len(run.motion.time_s))
 
 
-def _end_s(run: Run) -> float:
+def _end_s(run: Experiment) -> float:
     return float(run.motion.time_s[_end_row(run)])
-
-
-def _ends(first: MjcfProblem, runs: Sequence[Run], heads: Solution) -> list[Trace]:
-    """Predict the end of each run, with the values that were fitted to its beginning."""
-    values = heads.estimate.values
-    if heads.windowed:
-        settled = MjcfProblem(first.rig.at(values), first.outputs, first.runs, Objective())
-        return [each for run in runs for each in trace_unseen(settled, run, True, _end_s(run))]
-    return [
-        Trace(settled, first.simulator.predict(values, stretch)[..., 0], _end_s(stretch.run))
-        for stretch, settled in zip(heads.stretches, heads.settled, strict=True)
-    ]

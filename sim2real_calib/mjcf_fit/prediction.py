@@ -1,6 +1,6 @@
-"""Predicts a log with the model in a rig's calibration folder."""
+"""Replays runs through a model whose parameters are settled: to score, show or use it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,18 +10,18 @@ import numpy as np
 
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
-from sim2real_calib.estimation.optimiser import Estimate
 from sim2real_calib.files import PathLike
 from sim2real_calib.logs.options import INFER, ReadOptions
 from sim2real_calib.logs.recording import Motion, Recording
+from sim2real_calib.manifest import MjcfManifest, load_manifest
+from sim2real_calib.mjcf_fit.fields import choose
 from sim2real_calib.mjcf_fit.model import Rig
-from sim2real_calib.mjcf_fit.objective import MISSING
+from sim2real_calib.mjcf_fit.objective import OBJECTIVE
 from sim2real_calib.mjcf_fit.problem import MjcfProblem
 from sim2real_calib.mjcf_fit.signals import (
-    Run,
+    Experiment,
+    InitialStates,
     ShootingSegment,
-    Signal,
-    Starts,
     outputs_of,
     read_recording,
     runs_of,
@@ -30,74 +30,66 @@ from sim2real_calib.mjcf_fit.signals import (
 from sim2real_calib.mjcf_fit.simulator import LOST, Simulator, check_steps, quietly
 from sim2real_calib.mjcf_fit.solver import descend, horizons, windows
 from sim2real_calib.model.base import load_mjcf
-from sim2real_calib.model.calibration import MANIFEST_NAME, read_manifest
 from sim2real_calib.model.residual import Predicted, Residual
 
-# Replays runs through a model whose parameters are settled, to score it and to show it.
 
-_MOST_WINDOWS = 20
-_CLEARLY_LOWER = 0.7
-_FEWEST_FOR_START = 3
+@dataclass(frozen=True)
+class ReplayConfig:
+    """Tuned on the three example rigs."""
+
+    most_windows: int = 20  # Of one run, to score on.
+    moving_start_ratio: float = 0.7  # A start in motion must lower the first misfit to this share.
+    start_readings: int = 3  # At least this many place a start, and are not scored.
+
+
+REPLAY = ReplayConfig()
 
 
 @dataclass(frozen=True)
 class Trace:
-    """A stretch beside a model's prediction, which counts from ``start_s`` on."""
+    """A segment beside a model's prediction, which counts from ``start_s`` on."""
 
-    stretch: ShootingSegment
+    segment: ShootingSegment
     outputs: Floats
     start_s: float = 0.0
 
     @cached_property
     def rows(self) -> slice:
-        return slice(int(np.searchsorted(self.stretch.motion.time_s, self.start_s)), None)
+        return slice(int(np.searchsorted(self.segment.motion.time_s, self.start_s)), None)
 
     @property
     def errors(self) -> Floats:
-        return (self.outputs - self.stretch.motion.readings)[self.rows]
+        return (self.outputs - self.segment.motion.readings)[self.rows]
 
     def predicted(self, start_s: float, end_s: float) -> Predicted:
         """Return it for a residual, with only the readings between these times."""
-        motion = self.stretch.motion
+        motion = self.segment.motion
         counted = (start_s <= motion.time_s) & (motion.time_s < end_s)
         motion = replace(motion, commands=np.nan_to_num(motion.commands))
         return Predicted(motion, self.outputs, np.where(counted[:, None], motion.readings, np.nan))
 
 
-def trace(rig: Rig, outputs: Sequence[Signal], stretches: Sequence[ShootingSegment]) -> list[Trace]:
-    simulator = Simulator(replace(rig, bindings=()), outputs)
-    return [Trace(stretch, simulator.predict({}, stretch)[..., 0]) for stretch in stretches]
+def trace(simulator: Simulator, segment: ShootingSegment, start_s: float = 0) -> Trace:
+    return Trace(segment, simulator.predict({}, segment)[..., 0], start_s)
 
 
-def trace_unseen(study: MjcfProblem, run: Run, windowed: bool, start_s: float = 0) -> list[Trace]:
+def trace_unseen(
+    problem: MjcfProblem, run: Experiment, windowed: bool, start_s: float = 0
+) -> list[Trace]:
     """Predict a run that was not fitted. Readings that a start is fitted to are not scored."""
     if windowed:
-        pieces = [window.motion for window in windows(study, run, start_s)]
-        return [
-            _in_motion(study, run, each) for each in pieces[:: len(pieces) // _MOST_WINDOWS + 1]
-        ]
-    resting, none = study.starts.at_rest(run), Estimate.guess(study.space([]))
-    end_s = _first_moments_end_s(resting)
-    if (misfit := study.misfit([resting.until(end_s)], none)) >= MISSING:
-        moving = _in_motion(study, run, run.motion)
-        if study.misfit([moving.stretch.until(end_s)], none) < _CLEARLY_LOWER * misfit:
+        every = windows(problem, run, start_s)
+        some = every[:: len(every) // REPLAY.most_windows + 1]
+        return [_in_motion(problem, run, window.motion) for window in some]
+    resting, no_unknowns = problem.starts.at_rest(run), problem.guess([])
+    end_s = _first_scored_s(resting)
+    misfit = problem.misfit([resting.until(end_s)], no_unknowns)
+    if misfit >= OBJECTIVE.significant_misfit:
+        moving = _in_motion(problem, run, run.motion)
+        moving_misfit = problem.misfit([moving.segment.until(end_s)], no_unknowns)
+        if moving_misfit < REPLAY.moving_start_ratio * misfit:
             return [moving]
-    return [Trace(resting, study.simulator.predict({}, resting)[..., 0])]
-
-
-def _first_moments_end_s(stretch: ShootingSegment) -> float:
-    """Return the time of the first reading that does not say how a stretch starts."""
-    time_s = stretch.motion.time_s
-    shortest = next(horizons([stretch]), [stretch])[0]
-    return float(time_s[max(min(len(shortest.motion.time_s), len(time_s) // 2), _FEWEST_FOR_START)])
-
-
-def _in_motion(study: MjcfProblem, run: Run, motion: Motion) -> Trace:
-    end_s = _first_moments_end_s(replace(study.starts.as_modelled(run), motion=motion))
-    first = study.starts.in_motion(run, motion.between(motion.time_s[0], end_s))
-    (settled,) = descend(study, [first], Estimate.guess(study.space([first]))).settled
-    stretch = replace(settled, motion=motion)
-    return Trace(stretch, study.simulator.predict({}, stretch)[..., 0], end_s)
+    return [trace(problem.simulator, resting)]
 
 
 @dataclass(frozen=True)
@@ -111,14 +103,11 @@ class StoredRig:
     @classmethod
     def load(cls, folder: PathLike) -> Self:
         folder = Path(folder)
-        manifest = read_manifest(folder)
-        try:
-            rig = Rig(*load_mjcf(folder / Path(manifest["model"]).name))
-            known = signals(rig.model)
-            noise = {known[name].name: float(c["noise"]) for name, c in manifest["columns"].items()}
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            path = folder / MANIFEST_NAME
-            raise InputError(f"{path} is not a whole fit with --parameters: {error}") from error
+        if not isinstance(manifest := load_manifest(folder), MjcfManifest):
+            raise InputError(f"{folder} was not fitted with --parameters")
+        rig = Rig(*load_mjcf(folder / Path(manifest.model).name))
+        known, what = [*signals(rig.model)], f"a column of the model in {folder}"
+        noise = {choose(name, known, what): each.noise for name, each in manifest.columns.items()}
         return cls(rig, noise, Residual.load(folder))
 
     def read(self, log: PathLike, options: ReadOptions = INFER) -> Recording:
@@ -130,10 +119,8 @@ class StoredRig:
         noise = {**self.noise}
         noise |= {s.name: 0.0 for s in outputs_of(model, [recording]) if s.name not in noise}
         outputs = [known[name] for name in noise]
-        starts, simulator = (
-            Starts(model, outputs, np.array([*noise.values()])),
-            Simulator(self.rig, outputs),
-        )
+        starts = InitialStates(model, outputs, np.array([*noise.values()]))
+        simulator = Simulator(self.rig, outputs)
         runs, tables = runs_of(model, recording, outputs), []
         check_steps(model, runs)
         for run in runs:
@@ -147,3 +134,18 @@ class StoredRig:
             tables.append(table)
         time_s = np.concatenate([run.logged_s for run in runs])
         return time_s, dict(zip(noise, np.concatenate(tables).T, strict=True))
+
+
+def _first_scored_s(segment: ShootingSegment) -> float:
+    """Return the time of the first reading that does not say how a segment starts."""
+    time_s, shortest = segment.motion.time_s, next(horizons([segment]), [segment])[0]
+    count = min(len(shortest.motion.time_s), len(time_s) // 2)
+    return float(time_s[max(count, REPLAY.start_readings)])
+
+
+def _in_motion(problem: MjcfProblem, run: Experiment, motion: Motion) -> Trace:
+    """Fit a start to the first readings, and predict the others from it."""
+    end_s = _first_scored_s(replace(problem.starts.as_modelled(run), motion=motion))
+    first = problem.starts.in_motion(run, motion.between(motion.time_s[0], end_s))
+    (settled,) = descend(problem, [first]).settled
+    return trace(problem.simulator, replace(settled, motion=motion), end_s)

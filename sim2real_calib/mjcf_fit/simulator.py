@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import mujoco
@@ -15,23 +16,34 @@ from sim2real_calib.errors import InputError
 from sim2real_calib.estimation.parameters import Values
 from sim2real_calib.mjcf_fit.fields import flat
 from sim2real_calib.mjcf_fit.model import DELAYS, Rig
-from sim2real_calib.mjcf_fit.signals import Run, ShootingSegment, Signal
+from sim2real_calib.mjcf_fit.signals import Experiment, ShootingSegment, Signal
 
 LOST = 1e6
 """What a simulation that blew up predicts."""
-_MAX_STEPS = 1_000_000
 _STATES = ("qpos", "qvel")
 _NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
-_HELD = 0
-_SPARE = 16
+_ZERO_ORDER_HOLD = 0
 _LAGGED = (mujoco.mjtDyn.mjDYN_FILTER.value, mujoco.mjtDyn.mjDYN_FILTEREXACT.value)
 _INTEGRATING = mujoco.mjtDyn.mjDYN_INTEGRATOR.value
 
 
-def check_steps(model: mujoco.MjModel, runs: Sequence[Run]) -> None:
-    if (steps := sum(run.motion.duration_s for run in runs) / model.opt.timestep) > _MAX_STEPS:
+@dataclass(frozen=True)
+class SimulatorConfig:
+    """Tuned by judgement."""
+
+    most_steps: int = 1_000_000  # In all the logs of one fit.
+    candidates_per_thread: int = 4
+    spare_predictions: int = 16  # Remembered for each segment, besides those of one Jacobian.
+
+
+SIMULATOR = SimulatorConfig()
+
+
+def check_steps(model: mujoco.MjModel, runs: Sequence[Experiment]) -> None:
+    steps, most = sum(r.motion.duration_s for r in runs) / model.opt.timestep, SIMULATOR.most_steps
+    if steps > most:
         raise InputError(
-            f"the logs last {steps:,.0f} of the model's steps, and the limit is {_MAX_STEPS:,}. "
+            f"the logs last {steps:,.0f} of the model's steps, and the limit is {most:,}. "
             "Use less of them, or a longer timestep."
         )
 
@@ -69,50 +81,53 @@ class Simulator:
             model.opt.enableflags |= mujoco.mjtEnableBit.mjENBL_ENERGY
         threads = os.cpu_count() or 1
         sleepy = bool(model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP)
-        self._batch = Batch(model, 4 * threads, threads, persistent=sleepy)
+        self._batch = Batch(
+            model, SIMULATOR.candidates_per_thread * threads, threads, persistent=sleepy
+        )
         self._data = mujoco.MjData(rig.model)
         self._controls = WeakKeyDictionary[ShootingSegment, tuple[Floats, Floats]]()
         self._recent = WeakKeyDictionary[ShootingSegment, dict[bytes, Floats]]()
 
-    def predict(self, values: Values, stretch: ShootingSegment) -> Floats:
+    def predict(self, values: Values, segment: ShootingSegment) -> Floats:
         """Return the outputs at the readings' times, by reading, output and candidate."""
         names = [binding.parameter.name for binding in self.rig.bindings]
-        names += [stretch.parameter.name] * (stretch.doubt is not None)
+        if segment.free:
+            names.append(segment.parameter.name)
         own = {name: np.atleast_2d(values[name]) for name in names}
         keys = [row.tobytes() for row in np.hstack([*own.values()])] if own else [b""]
-        known = self._recent.setdefault(stretch, {})
+        known = self._recent.setdefault(segment, {})
         new = [*{key: row for row, key in enumerate(keys) if key not in known}.values()]
         for first in range(0, len(new), self._batch.nsim):
             rows = new[first : first + self._batch.nsim]
             chosen = {name: each[rows] for name, each in own.items()}
-            known.update(
-                zip(
-                    (keys[row] for row in rows), self._roll(chosen, len(rows), stretch), strict=True
-                )
-            )
+            for row, outputs in zip(rows, self._roll(chosen, len(rows), segment), strict=True):
+                known[keys[row]] = outputs
         predicted = np.stack([known[key] for key in keys], axis=-1)
-        for key in keys:
+        for key in keys:  # The dictionary's order is that of the latest use.
             known[key] = known.pop(key)
-        for key in [*known][
-            : -sum(each.shape[1] for each in own.values()) - _SPARE
-        ]:  # One set of slopes, and some steps.
+        capacity = sum(each.shape[1] for each in own.values()) + SIMULATOR.spare_predictions
+        for key in [*known][:-capacity]:
             del known[key]
         return predicted
 
-    def _roll(self, values: Values, count: int, stretch: ShootingSegment) -> Floats:
+    def _steps(self, duration_s: float) -> int:
+        """Return enough steps to interpolate at any time within this duration."""
+        return int(duration_s / self.step_s) + 2
+
+    def _roll(self, values: Values, count: int, segment: ShootingSegment) -> Floats:
         batch, ids = self._batch, np.arange(count)
-        predicted = np.full((count, len(stretch.motion.time_s), len(self.outputs)), LOST)
-        if stretch not in self._controls:
-            self._controls[stretch] = self._inputs(stretch)
-        commands, act = self._controls[stretch]
-        length = int(stretch.motion.duration_s / self.step_s) + 2
+        predicted = np.full((count, len(segment.motion.time_s), len(self.outputs)), LOST)
+        if segment not in self._controls:
+            self._controls[segment] = self._inputs(segment)
+        commands, act = self._controls[segment]
+        length = self._steps(segment.motion.duration_s)
         try:
             command_delays_s, sensor_delays_s = self._configure(values, count)
             batch.reset(ids, stage=_NO_STAGE)
-            batch.qpos[:count], batch.qvel[:count] = stretch.qpos, stretch.qvel
+            batch.qpos[:count], batch.qvel[:count] = segment.qpos, segment.qvel
             batch.act[:count] = act
-            for sim, errors in enumerate(values.get(stretch.parameter.name, ())):
-                batch.qpos[sim], batch.qvel[sim] = stretch.start(errors)
+            for sim, errors in enumerate(values.get(segment.parameter.name, ())):
+                batch.qpos[sim], batch.qvel[sim] = segment.start(errors)
             first = {name: batch.bind(name)[:count].copy() for name in _STATES}
             controls = self._delayed(commands, command_delays_s, length) if commands.size else None
             wanted = [*{signal.array for signal in self.outputs}]
@@ -121,9 +136,9 @@ class Simulator:
             # Only those that failed are lost, or the result would depend on the batch's size.
             if (others := np.setdiff1d(ids, error.ids)).size:
                 chosen = {name: each[others] for name, each in values.items()}
-                predicted[others] = self._roll(chosen, len(others), stretch)
+                predicted[others] = self._roll(chosen, len(others), segment)
             return predicted
-        time_s = stretch.motion.time_s - stretch.motion.time_s[0]
+        time_s = segment.motion.time_s - segment.motion.time_s[0]
         for sim in np.flatnonzero(~batch.warning[:count, :, 1].any(axis=1)).tolist():
             for column, signal in enumerate(self.outputs):
                 path = records[signal.array][sim].reshape(length, -1)[:, signal.index]
@@ -159,29 +174,21 @@ class Simulator:
             controls[sim, :, column] = np.interp(steps[-length:] - lag, steps, commands[:, column])
         return controls
 
-    def _inputs(self, stretch: ShootingSegment) -> tuple[Floats, Floats]:
+    def _inputs(self, segment: ShootingSegment) -> tuple[Floats, Floats]:
         """Return the commands of each step, led by those that a delay reaches, and activations."""
-        model, whole, start_s = self.rig.model, stretch.run.motion, stretch.motion.time_s[0]
-        longest_s = max(
-            [*self._delays_s[DELAYS[0]], 0.0]
-            + [
-                offset + gain * binding.parameter.high
-                for binding in self.rig.bindings
-                for field, gain, offset in zip(
-                    binding.fields, binding.gains, binding.offsets, strict=True
-                )
-                if field.cells[0].array == DELAYS[0]
-            ]
-        )
-        lead, length = (
-            int(longest_s / self.step_s) + 2,
-            int(stretch.motion.duration_s / self.step_s) + 2,
-        )
+        model, whole, start_s = self.rig.model, segment.run.motion, segment.motion.time_s[0]
+        longest_s = max(self._delays_s[DELAYS[0]], default=0.0)
+        for binding in self.rig.bindings:
+            settings = zip(binding.fields, binding.gains, binding.offsets, strict=True)
+            for field, gain, offset in settings:
+                if field.cells[0].array == DELAYS[0]:
+                    longest_s = max(longest_s, offset + gain * binding.parameter.high)
+        lead, length = self._steps(longest_s), self._steps(segment.motion.duration_s)
         if not model.nu:
             return np.zeros((lead + length, 0)), np.zeros(model.na)
         edges_s = start_s + self.step_s * np.arange(-lead, length + 1.0)
         commands = whole.between(edges_s[0], edges_s[-1]).commands_over(edges_s)
-        idle = self._idle(stretch, np.nan_to_num(commands[0]))
+        idle = self._idle(segment, np.nan_to_num(commands[0]))
         commands[edges_s[1:] < whole.command_time_s[0] + self.step_s / 2] = np.nan
         commands = np.where(np.isnan(commands), idle, commands)
         act = np.zeros(model.na)
@@ -193,10 +200,10 @@ class Simulator:
                 act[place] = self._data.actuator_length[model.actuator_outadr[actuator]]
         return commands, act
 
-    def _idle(self, stretch: ShootingSegment, first: Floats) -> Floats:
+    def _idle(self, segment: ShootingSegment, first: Floats) -> Floats:
         """Return what is commanded where the log is silent: no force, in the starting pose."""
         model, data, idle = self.rig.model, self._data, first.copy()
-        data.qpos = stretch.qpos
+        data.qpos = segment.qpos
         mujoco.mj_fwdPosition(model, data)
         simple = model.actuator_biastype <= mujoco.mjtBias.mjBIAS_AFFINE.value
         for actuator in np.flatnonzero(simple):
@@ -212,6 +219,6 @@ class Simulator:
 def _delays_s(model: mujoco.MjModel, array: str) -> Floats:
     """Return the delays that MuJoCo would really apply."""
     steps = flat(model, array) / model.opt.timestep
-    held = getattr(model, array.replace("delay", "history"))[:, 1] == _HELD
+    held = getattr(model, array.replace("delay", "history"))[:, 1] == _ZERO_ORDER_HOLD
     steps = np.where(held | (steps < 1), np.ceil(steps - 1e-9), steps)
     return np.asarray(steps * model.opt.timestep)

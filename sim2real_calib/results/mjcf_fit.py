@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,6 @@ from sim2real_calib.estimation.posterior import correlations, sloppy_directions
 from sim2real_calib.logs.recording import Recording, digest
 from sim2real_calib.manifest import (
     Column,
-    Finding,
     FittedField,
     MjcfLog,
     MjcfManifest,
@@ -64,18 +63,18 @@ summarise = summary.summarise
 
 
 def _manifest(result: RigResult, traces: Traces) -> MjcfManifest:
-    fit, objective = result.fit, result.fit.study.objective
-    names = [signal.name for signal in fit.study.outputs]
+    fit, objective = result.fit, result.fit.problem.objective
+    names = [signal.name for signal in fit.problem.outputs]
     # People share these files, so they hold no folder of the user's.
     shown = {log.name: report.short_name(log.name) for log in (*result.logs, *result.validate)}
     own_space = "your features" if objective.features else "the columns"
     return MjcfManifest(
         model=mjcf_name(result.model),
-        parameters={name: _rounded(FittedField(**asdict(p))) for name, p in fit.parameters.items()},
-        findings=tuple(Finding(each.kind, each.text) for each in fit.findings),
+        parameters={name: _rounded(p) for name, p in fit.parameters.items()},
+        findings=tuple(fit.findings),
         correlations=tuple(correlations(fit.posterior)),
         sloppy_directions=tuple(sloppy_directions(fit.posterior)),
-        columns={n: Column(significant(x)) for n, x in zip(names, fit.study.noise, strict=True)},
+        columns={n: Column(significant(x)) for n, x in zip(names, fit.problem.noise, strict=True)},
         held_out=_scores(traces, names) if fit.held_out else None,
         residual=report.residual_gains(result.learned, names),
         objective=ObjectiveEntry(
@@ -101,7 +100,7 @@ def _rounded(entry: FittedField) -> FittedField:
 
 def _scores(traces: Traces, names: Sequence[str]) -> MjcfScores:
     errors = {key: rms(np.concatenate([t.errors for t in each])) for key, each in traces.items()}
-    duration_s = sum(np.ptp(t.stretch.motion.time_s[t.rows]) for t in traces["fitted"])
+    duration_s = sum(np.ptp(t.segment.motion.time_s[t.rows]) for t in traces["fitted"])
     by_column = {
         name: {key: significant(each[index]) for key, each in errors.items()}
         for index, name in enumerate(names)
@@ -118,7 +117,7 @@ def _report(name: str, manifest: MjcfManifest, result: RigResult, traces: Traces
         "findings": summary.findings(manifest),
         "titles": _TITLES,
         "worst": max(scores, key=lambda c: scores[c]["fitted"] / columns[c].noise, default=None),
-        "bindings": {each.parameter.name: each for each in result.fit.study.rig.bindings},
+        "bindings": {each.parameter.name: each for each in result.fit.problem.rig.bindings},
         "shown_units": {"1": ("", 1)},
         "digits": 5,
         "plots": {
@@ -133,7 +132,7 @@ def _report(name: str, manifest: MjcfManifest, result: RigResult, traces: Traces
 
 
 def _trace(columns: Mapping[str, Column], stock: Trace, fitted: Trace) -> Document:
-    run, motion = fitted.stretch.run, fitted.stretch.motion
+    run, motion = fitted.segment.run, fitted.segment.motion
     rows = report.some_rows(motion.time_s, fitted.start_s)
     tables = {"measured": motion.readings, "stock": stock.outputs, "fitted": fitted.outputs}
     time_s, channels = motion.time_s[rows], dict[str, Document]()

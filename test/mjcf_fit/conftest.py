@@ -8,6 +8,7 @@ from scenarios import rigs
 from sim2real_calib.identify import identify
 from sim2real_calib.logs.csv_log import write_csv
 from sim2real_calib.mjcf_fit.model import read_unknowns
+from sim2real_calib.mjcf_fit.pipeline import fit_rig
 
 
 @pytest.fixture
@@ -31,9 +32,18 @@ def record():
 
 
 @pytest.fixture
-def fit(tmp_path):
-    """Fits an example, or a model given as text, to logs given as `rigs.Log`s or as columns."""
-    numbers = itertools.count()
+def fit(tmp_path, monkeypatch):
+    """Fits an example, or a model given as text, to logs given as `rigs.Log`s or as columns.
+
+    It returns the fit with its internals, and leaves the path of its folder in `fit.out`.
+    """
+    numbers, fits = itertools.count(), []
+
+    def remembered(*arguments):
+        fits.append(fit_rig(*arguments))
+        return fits[-1]
+
+    monkeypatch.setitem(identify.__globals__, "fit_rig", remembered)
 
     def saved(log):
         path = tmp_path / f"log{next(numbers)}.csv"
@@ -48,7 +58,7 @@ def fit(tmp_path):
             (path := tmp_path / "rig.xml").write_text(model)
         parameters = parameters or read_unknowns(path.with_suffix(".yaml"))
         run.out = tmp_path / f"out{next(numbers)}"
-        return identify(
+        identify(
             [*map(saved, logs)],
             run.out,
             model=path,
@@ -56,5 +66,6 @@ def fit(tmp_path):
             validate=[*map(saved, validate)],
             **options,
         )
+        return fits[-1]
 
     return run

@@ -39,7 +39,7 @@ def test_the_exact_model_lacks_nothing_and_its_intervals_hold(fit, record, seed)
     assert {*kinds(result)} <= {"poorly_determined"}
     assert not missed(result)
     assert result.parameters["mass_b"].high - result.parameters["mass_b"].low < 0.02
-    assert result.solution.stretches[-1].motion.time_s[-1] > 9.9  # The end is fitted too.
+    assert result.solution.segments[-1].motion.time_s[-1] > 9.9  # The end is fitted too.
 
 
 def test_a_mechanism_that_it_really_lacks_is_named(fit, record):

@@ -8,7 +8,7 @@ from sim2real_calib.errors import InputError
 from sim2real_calib.logs.recording import Channel, Recording
 from sim2real_calib.mjcf_fit.fields import FIELDS, find_fields
 from sim2real_calib.mjcf_fit.model import Rig, Unknown, read_unknowns
-from sim2real_calib.mjcf_fit.signals import Starts, outputs_of, runs_of, signals
+from sim2real_calib.mjcf_fit.signals import InitialStates, outputs_of, runs_of, signals
 from sim2real_calib.mjcf_fit.simulator import Simulator
 
 XML = """
@@ -68,9 +68,11 @@ def test_a_field_survives_the_mjcf(path):
 
     log = recording(**dict.fromkeys(["x_cmd", "x_pos", "x_z", "ball_pos_z"], np.sin(9 * TIME_S)))
     outputs = outputs_of(rig.model, [log])
-    stretch = Starts(rig.model, outputs, np.ones(3)).as_modelled(*runs_of(rig.model, log, outputs))
-    batched = Simulator(rig, outputs).predict(values, stretch)
-    assert batched == pytest.approx(Simulator(reloaded, outputs).predict({}, stretch), abs=1e-5)
+    segment = InitialStates(rig.model, outputs, np.ones(3)).as_modelled(
+        *runs_of(rig.model, log, outputs)
+    )
+    batched = Simulator(rig, outputs).predict(values, segment)
+    assert batched == pytest.approx(Simulator(reloaded, outputs).predict({}, segment), abs=1e-5)
 
 
 def test_flipped_quaternions_are_made_continuous():

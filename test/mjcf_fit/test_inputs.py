@@ -12,7 +12,7 @@ from sim2real_calib.identify import Objective, Unknown, identify
 from sim2real_calib.logs.csv_log import write_csv
 from sim2real_calib.mjcf_fit import pipeline as rig_fit
 from sim2real_calib.mjcf_fit.prediction import StoredRig
-from sim2real_calib.results.mjcf_fit import summarise
+from sim2real_calib.results.fit_result import FitResult
 
 MODEL = Path(__file__).parents[2] / "examples/pendulum.xml"
 STOCK = MODEL.read_text()
@@ -107,10 +107,10 @@ def test_the_held_out_end_changes_no_value_that_it_scores(fit, record, monkeypat
         for each in (log, log | {"hinge_pos": log["hinge_pos"] + noise})
     )
     assert (plain.held_out[0].outputs == spoilt.held_out[0].outputs).all()
-    (one, suspicion), (other, other_suspicion) = solved
+    (one, missing), (other, other_missing) = solved
     assert one.estimate.values["mass"] == other.estimate.values["mass"]
-    assert suspicion.values["mass"] == other_suspicion.values["mass"]
-    assert suspicion.fields == other_suspicion.fields
+    assert missing.values["mass"] == other_missing.values["mass"]
+    assert missing.fields == other_missing.fields
 
 
 def test_a_validation_log_changes_no_value(fit, record):
@@ -205,7 +205,7 @@ def test_a_refusal_comes_before_the_fit(tmp_path, monkeypatch, record, changes, 
 
 
 def test_too_many_readings_for_the_parameters_are_refused(fit, record, monkeypatch):
-    monkeypatch.setattr(rig_fit, "_MAX_PREDICTIONS", 100)
+    monkeypatch.setattr(rig_fit, "PIPELINE", rig_fit.PipelineConfig(most_predictions=100))
     with pytest.raises(InputError, match="125 readings times 1 parameters"):
         fit(STOCK, record(HEAVY, 1), parameters=MASS)
 
@@ -233,7 +233,7 @@ def test_a_replay_refuses_a_damaged_folder_and_a_log_that_blows_up(fit, record, 
         stored.predict(stored.read(violent))
     manifest = fit.out / "calibration.json"
     manifest.write_text(manifest.read_text().replace('"columns"', '"rows"'))
-    with pytest.raises(InputError, match="not a whole fit"):
+    with pytest.raises(InputError, match="not a whole calibration"):
         StoredRig.load(fit.out)
 
 
@@ -265,7 +265,7 @@ def test_the_report_of_a_distribution_scores_nothing(fit, record):
     assert "has no commands for hinge" in texts(result)["no_commands"]
     for text in ("no error in time is scored", "timing was ignored", "hinge_pos × 2"):
         assert text in page(fit)
-    assert "RMS error" not in summarise(fit.out)
+    assert "RMS error" not in FitResult.load(fit.out).summary()
 
 
 def test_a_column_that_was_not_scored_has_no_error(fit, record):
@@ -274,10 +274,10 @@ def test_a_column_that_was_not_scored_has_no_error(fit, record):
     fit(STOCK, log, parameters=MASS, validate=[other], objective=Objective(tool_tip="tip"))
     for text in ("the column that fits worst", "Only scored", "of the site tip"):
         assert text in page(fit)
-    assert "hinge_vel" not in summarise(fit.out)
+    assert "hinge_vel" not in FitResult.load(fit.out).summary()
 
 
-def test_a_misfit_that_no_suspect_explains_names_none(fit, record):
+def test_a_misfit_that_no_usual_term_explains_names_none(fit, record):
     sprung = HEAVY.replace("<joint", '<joint stiffness="2" springref="20"')
     text = texts(fit(STOCK, record(sprung, 2), parameters=MASS))["missing_mechanism"]
     assert text.endswith("intervals are widened.")

@@ -6,7 +6,7 @@ import pytest
 
 from sim2real_calib.logs.recording import Channel, Recording
 from sim2real_calib.mjcf_fit.model import Rig, Unknown
-from sim2real_calib.mjcf_fit.signals import Starts, outputs_of, runs_of
+from sim2real_calib.mjcf_fit.signals import InitialStates, outputs_of, runs_of
 from sim2real_calib.mjcf_fit.simulator import LOST, Simulator, quietly
 
 BOX = """<mujoco><size memory="{}"/><worldbody><geom type="plane" size="1 1 1"/>
@@ -33,8 +33,8 @@ def test_a_simulation_that_fails_loses_only_itself_on_any_machine(cramped, monke
     time_s, gravity = np.arange(0, 0.3, 0.01), -np.array([1, 9.81, 2, 3, 1.5, 2.5, 11, 0.5, 3.5])
     log = Recording("log", {"box_pos_z": Channel(time_s, 0 * time_s)})
     outputs = outputs_of(model := cramped.model, [log])
-    stretch = Starts(model, outputs, np.ones(1)).as_modelled(*runs_of(model, log, outputs))
+    segment = InitialStates(model, outputs, np.ones(1)).as_modelled(*runs_of(model, log, outputs))
     with quietly():
-        last_m = Simulator(cramped, outputs).predict({"gravity": gravity[:, None]}, stretch)[-1, 0]
+        last_m = Simulator(cramped, outputs).predict({"gravity": gravity[:, None]}, segment)[-1, 0]
     expected_m = np.where(gravity < -9, LOST, 0.3 + gravity * time_s[-1] ** 2 / 2)
     assert last_m == pytest.approx(expected_m, abs=2e-3)
