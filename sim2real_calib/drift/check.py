@@ -174,7 +174,7 @@ def check_arm(
     progress: Progress = lambda _: None,
 ) -> Check:
     """Compare logs of one state of an arm, and its LeRobot file if given, with its calibration."""
-    stated = []
+    logs, stated = [replace(log, robot=baseline.base.robot) for log in logs], []
     if then := baseline.described:
         stated += [finding for log in logs for finding in _changed_settings(then, log)]
         stated += _changed_frame(then, frame_registers(lerobot_file)) if lerobot_file else []

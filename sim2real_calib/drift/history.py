@@ -125,6 +125,9 @@ def compare_models(
     Raises:
         InputError: Either calibration was fitted to any of that motion.
     """
+    if new.base.robot.joint_names != present.base.robot.joint_names:
+        raise InputError(f"{new.folder} and {present.folder} are of robots with other joints")
+    logs = [replace(log, robot=new.base.robot) for log in logs]
     for fit in new, present:
         _refuse_fitted(fit, logs)
     windows = most_informative(_held_out(new, logs), PROMOTION.most_compared_s)

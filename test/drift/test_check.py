@@ -5,15 +5,22 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from sim2real_calib.arm.robot import Joint, Robot
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.sts3215 import RAD_PER_TICK
 from sim2real_calib.arm.virtual.stepped import play
+from sim2real_calib.calibrate import calibrate
 from sim2real_calib.cli.main import main
-from sim2real_calib.drift.check import Verdict, check_arm
+from sim2real_calib.drift.check import CHECK, Verdict, check_arm
 from sim2real_calib.drift.evidence import Baseline, baseline_scatter
 from sim2real_calib.excitation.simulate import record_virtual
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import Motion, arm_motion
+
+PENDULUM = """<mujoco><worldbody><body>
+  <joint name="hinge" axis="0 1 0" damping="0.6" armature="0.028" frictionloss="0.05"/>
+  <geom pos="0 0 -0.15" size="0.02" mass="1.19"/><site name="weight" pos="0 0 -0.15"/>
+</body></worldbody><actuator><position joint="hinge" kp="17.8"/></actuator></mujoco>"""
 
 
 @pytest.fixture(scope="module")
@@ -127,3 +134,23 @@ def test_exit_statuses(calibrated, hidden_arm, played, commands_rad, capsys):
     assert main(["check", str(calibrated), str(played(hidden_arm.changed(payload_kg=0)))]) == 3
     assert "payload" in capsys.readouterr().out
     assert main(["check", str(calibrated / "bag"), str(played(hidden_arm))]) == 2
+
+
+def test_a_single_servo_is_checked_and_compared_as_its_own_robot(
+    calibrated, shared, tmp_path, capsys, monkeypatch
+):
+    (path := tmp_path / "pendulum.xml").write_text(PENDULUM)
+    robot = Robot("Pendulum", (Joint("hinge", gravity_loaded=True),), path, "weight")
+    *fitted, other = sorted((shared / "recordings/pendulum/fit").glob("*_1168g_150mm_p16.csv"))
+    folder, root = calibrate(fitted, tmp_path / "out", robot=robot).folder, tmp_path / "history"
+
+    def run(*arguments):
+        return main([*map(str, arguments)]), "".join(capsys.readouterr())
+
+    monkeypatch.setattr("sim2real_calib.drift.check.baseline_scatter", baseline_scatter)
+    # These runs are a little too short for a check.
+    monkeypatch.setattr("sim2real_calib.drift.check.CHECK", replace(CHECK, least_log_s=3))
+    assert "The model's RMS error on" in run("check", folder, *fitted)[1]
+    run("history", root, "--add", folder)
+    assert "stays current" in run("history", root, "--add", folder, "--on", other)[1]
+    assert "other joints" in run("history", root, "--add", calibrated)[1]
