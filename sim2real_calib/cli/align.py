@@ -15,6 +15,7 @@ import numpy as np
 
 from sim2real_calib.arm.bus import Bus, BusError, LeRobotBus
 from sim2real_calib.arm.lerobot_calibration import ArmCalibration
+from sim2real_calib.arm.serial_driver import calibration_mismatch
 from sim2real_calib.arm.so101 import JOINTS, ROLL
 from sim2real_calib.arrays import Floats
 from sim2real_calib.cli.drive import load_calibration
@@ -22,7 +23,6 @@ from sim2real_calib.errors import CalibError, InputError
 from sim2real_calib.files import replacing
 from sim2real_calib.fit.alignment import POSES_RAD, Alignment, contradictions
 from sim2real_calib.results.poses import INSTRUCTIONS, render_poses
-from sim2real_calib.safety.preflight import calibration_mismatch
 
 
 @dataclass(frozen=True)

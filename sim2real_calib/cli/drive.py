@@ -12,7 +12,8 @@ from dataclasses import dataclass
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from sim2real_calib.arm.bus import Bus, LeRobotBus
+from sim2real_calib.arm.bus import LeRobotBus
+from sim2real_calib.arm.driver import Driver
 from sim2real_calib.arm.lerobot_calibration import ArmCalibration, find_calibration
 from sim2real_calib.arm.serial_driver import SerialDriver
 from sim2real_calib.cli.terminal import BAR_COLUMNS, confirm, stages
@@ -44,22 +45,24 @@ DRIVE = DriveConfig()
 
 def record(arguments: Namespace) -> int:
     plan = f"designing the run that {arguments.refine} needs" if arguments.refine else "the plan"
+    checking = f"Checking the arm and {plan}"
+    if arguments.dry_run:
+        with abort_on_interrupts(), stages() as begin:
+            begin(checking)
+            calibration, settings, design = _inputs(arguments)
+            with closing(LeRobotBus(arguments.port)) as bus:
+                outcome = dry_run(SerialDriver(bus, calibration), settings, design, arguments.out)
+        print(outcome)
+        return 0
     with catch_interrupts() as interrupts, ExitStack() as resources:
         with abort_on_interrupts():
             with stages() as begin:
-                begin(f"Checking the arm and {plan}")
-                inputs = load_calibration(arguments), _settings(arguments), _design(arguments)
-                if arguments.dry_run:
-                    bus = resources.enter_context(closing(LeRobotBus(arguments.port)))
-                    briefing = dry_run(SerialDriver(bus, inputs[0]), *inputs[1:], arguments.out)
-                else:
-                    bag = resources.enter_context(closing(BagWriter(arguments.out)))
-                    bus = resources.enter_context(closing(LeRobotBus(arguments.port)))
-                    recorder = _RecordedRun(bus, *inputs, bag)
-                    briefing = recorder.briefing
-            print(briefing, flush=True)
-            if arguments.dry_run:
-                return 0
+                begin(checking)
+                calibration, settings, design = _inputs(arguments)
+                bag = resources.enter_context(closing(BagWriter(arguments.out)))
+                bus = resources.enter_context(closing(LeRobotBus(arguments.port)))
+                recorder = _RecordedRun(SerialDriver(bus, calibration), settings, design, bag)
+            print(recorder.briefing, flush=True)
             confirm(arguments, "Move the arm now?")
         run = recorder.carry_out(interrupts)
         if run.causes:
@@ -72,9 +75,10 @@ def record(arguments: Namespace) -> int:
 
 def park(arguments: Namespace) -> int:
     with closing(LeRobotBus(arguments.port)) as bus:
-        before, clock = recall(bus.read_registers()), steady_clock()
+        driver = SerialDriver(bus)
+        before, clock = recall(driver), steady_clock()
         confirm(arguments, "The arm will fold slowly; Ctrl+C holds it. Is its way clear?")
-        bridge = Bridge.for_parking(bus, before, clock)
+        bridge = Bridge.for_parking(driver, before, clock)
         with catch_interrupts() as interrupts:
 
             def hold_on_ctrl_c() -> None:
@@ -100,17 +104,12 @@ class _RecordedRun:
     """
 
     def __init__(
-        self,
-        bus: Bus,
-        calibration: ArmCalibration,
-        settings: BridgeSettings,
-        design: Design,
-        bag: BagWriter,
+        self, driver: Driver, settings: BridgeSettings, design: Design, bag: BagWriter
     ) -> None:
         self._bag = bag
         self._bag_error: CalibError | None = None
         self._clock = steady_clock()
-        self._bridge = Bridge(bus, calibration, settings, self._clock, self._store)
+        self._bridge = Bridge(driver, settings, self._clock, self._store)
         arm = self._bridge.arm
         self._plan = fit_plan(design, arm)
         if self._bag_error:
@@ -176,15 +175,8 @@ def _printing(line: Callable[[], str]) -> Iterator[None]:
         printer.join()
 
 
-def _design(arguments: Namespace) -> Design:
-    if not arguments.refine:
-        return find_design(arguments.plan)
-    from sim2real_calib.excitation.optimal_design import refined_design  # It loads numba.
-
-    return refined_design(arguments.refine)
-
-
-def _settings(arguments: Namespace) -> BridgeSettings:
+def _inputs(arguments: Namespace) -> tuple[ArmCalibration, BridgeSettings, Design]:
+    calibration = load_calibration(arguments)
     workspace = Workspace(
         table_height_m=arguments.table_height,
         tool_length_m=arguments.tool_length,
@@ -192,7 +184,14 @@ def _settings(arguments: Namespace) -> BridgeSettings:
         keep_in_m=tuple(arguments.keep_in),
         pan_zero_rad=arguments.pan_zero,
     )
-    return BridgeSettings(arguments.rate, reversed_joints=arguments.reversed, workspace=workspace)
+    settings = BridgeSettings(
+        arguments.rate, reversed_joints=arguments.reversed, workspace=workspace
+    )
+    if not arguments.refine:
+        return calibration, settings, find_design(arguments.plan)
+    from sim2real_calib.excitation.optimal_design import refined_design  # It loads numba.
+
+    return calibration, settings, refined_design(arguments.refine)
 
 
 def _next_step(arguments: Namespace) -> str:

@@ -9,12 +9,13 @@ from sim2real_calib.cli.logs import read_logs
 from sim2real_calib.cli.terminal import stages
 from sim2real_calib.drift.check import check_arm
 from sim2real_calib.drift.evidence import Baseline
-from sim2real_calib.drift.history import History, compare_models, in_use
+from sim2real_calib.drift.history import History, compare_models
 from sim2real_calib.errors import InputError
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.manifest import load_servo_manifest
 from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.results.folder import StoredFit
+from sim2real_calib.results.history import CURRENT_NAME, in_use
 
 _ADD_A_LOG = "Add --on LOG to compare their errors."
 
@@ -77,7 +78,7 @@ def _listing(history: History) -> Iterator[str]:
     if not (folders := history.folders()):
         raise InputError(f"{history.root} holds no calibration folders. Begin with --add DIR.")
     latest = {event.name: f"{event.action} {event.time}" for event in history.events()}
-    current, link = history.current, history.root / "current"
+    current, link = history.current, history.root / CURRENT_NAME
     if current == link:  # A copy that matches none of the others.
         folders.append(link)
     width = max(len(folder.name) for folder in folders)
@@ -95,7 +96,7 @@ def _listing(history: History) -> Iterator[str]:
     if len(causes) == len(folders):
         raise InputError(causes[0])
     yield from causes
-    if not current or not current.is_dir():
+    if not current:
         yield "None is current. Choose one with --roll-back NAME."
     elif not link.is_dir():
         yield f"* is current, but {link} does not lead to it. `--roll-back current` mends that."

@@ -201,7 +201,7 @@ def _replay_arguments(parser: ArgumentParser) -> None:
 
 
 def _export_arguments(parser: ArgumentParser) -> None:
-    targets = "; ".join(f"{name}: {meaning}" for name, meaning in TARGETS.items())
+    targets = "; ".join(f"{name}: {target.summary}" for name, target in TARGETS.items())
     parser.add_argument("folder", type=Path, metavar="DIR", help=_FOLDER_HELP)
     parser.add_argument("--to", required=True, choices=TARGETS, metavar="TARGET", help=targets)
     parser.add_argument("--out", type=Path, help="a new folder (default: DIR/export/TARGET)")

@@ -15,17 +15,17 @@ from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.calibrate import check_inputs
 from sim2real_calib.drift.check import Check, Verdict
 from sim2real_calib.drift.evidence import Baseline
-from sim2real_calib.drift.history import CURRENT_NAME, History
+from sim2real_calib.drift.history import History
 from sim2real_calib.drift.recalibrate import check_bag, check_model, check_motion, fit_bag, refit
 from sim2real_calib.drift.watch import Watch
 from sim2real_calib.errors import CalibError, InputError
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.logs.rosbag import foreign, topics
-from sim2real_calib.model.calibration import MJCF_NAME
 from sim2real_calib.nodes.base import NODE, RunNode
 from sim2real_calib.nodes.worker import Worker
+from sim2real_calib.results.fit_result import FitResult
 from sim2real_calib.results.folder import check_free
-from sim2real_calib.results.summary import summarise
+from sim2real_calib.results.history import CURRENT_NAME
 
 _JOINT_TYPES = {topics.JOINT_STATE: JointState, topics.ARRAY: Float64MultiArray}
 # A reliable subscriber that falls behind could hold up the arm's driver.
@@ -160,9 +160,10 @@ class CalibrationNode(RunNode):
 
     def _publish_model(self, folder: Path) -> None:
         self._published = folder
-        mjcf = (folder / MJCF_NAME).read_text(encoding="utf-8")
+        result = FitResult.load(folder)
+        mjcf = result.model_path.read_text(encoding="utf-8")
         self.publish(topics.MJCF, topics.encode_text(mjcf))
-        self.publish(topics.SUMMARY, topics.encode_text(summarise(folder)))
+        self.publish(topics.SUMMARY, topics.encode_text(result.summary()))
 
 
 class _DriftMonitor:
