@@ -151,7 +151,7 @@ def _logistic(coordinate: Floats) -> Floats:
 
 
 def _logit(share: Floats) -> Floats:
-    return np.log(share / (1 - share))
+    return np.asarray(np.log(share / (1 - share)))
 
 
 def _root(covariance: Floats) -> Floats:

@@ -98,6 +98,11 @@ class Field:
     def own_cell(self) -> tuple[str, int]:
         return self.cells[0].array, self.cells[0].index
 
+    @property
+    def is_time_constant(self) -> bool:
+        """Whether it is the first of a ``solref``'s two entries."""
+        return self.cells[0].array.endswith("solref") and self.cells[0].index % 2 == 0
+
 
 def flat(model: mujoco.MjModel, array: str) -> Floats:
     return np.ravel(attrgetter(array)(model))

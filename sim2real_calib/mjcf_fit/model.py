@@ -211,10 +211,11 @@ class Rig:
         clamped = [
             least_s / gain
             for field, gain in zip(fields, gains, strict=True)
-            if "solref" in field.cells[0].array and field.unit == "s" and unknown.min >= 0 < gain
+            if field.is_time_constant and gain > 0
         ]
         unclamped = self.model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_REFSAFE
-        if unclamped or (low := min(clamped, default=-math.inf)) <= unknown.min:
+        direct = unknown.min < 0  # A negative solref is a stiffness, which is not clamped.
+        if unclamped or direct or (low := min(clamped, default=-math.inf)) <= unknown.min:
             return unknown.min, ""
         cause = f"MuJoCo raises a time constant under two steps to {least_s:g} s"
         if low >= unknown.max:
@@ -266,36 +267,3 @@ def _set_delay(
     element.delay = 0.0 if delay_s < step_s / 2 else max(delay_s, step_s)
     element.nsample = max(element.nsample, math.ceil(element.delay / step_s) + 1)
     element.interp = _LINEAR_INTERPOLATION
-
-
-def _parse(name: str, entry: Any) -> tuple[str, Unknown]:  # noqa: ANN401
-    try:
-        if not isinstance(entry, dict):
-            raise InputError(f"it must look like '{_EXAMPLE}'")
-        for key in entry:
-            if str(key)[:1].isdigit():
-                raise InputError("a number needs a decimal point, not a comma")
-            choose(key, _KEYS, "a key")
-        if missing := [key for key in _KEYS[:3] if key not in entry]:
-            raise InputError(f"it lacks '{missing[0]}'")
-        paths = entry["field"] if isinstance(entry["field"], list) else [entry["field"]]
-        prior = entry.get("prior")
-        if prior is not None and not (isinstance(prior, dict) and {*prior} == {"value", "sigma"}):
-            raise InputError("a prior must look like {value: 1.3, sigma: 0.1}")
-        return name, Unknown(
-            field=[str(path) for path in paths],
-            min=_number(entry["min"]),
-            max=_number(entry["max"]),
-            scale=_TRUTH[choose(str(entry.get("scale", "no")).lower(), [*_TRUTH], "true or false")],
-            start=_number(entry["start"]) if "start" in entry else None,
-            prior=(_number(prior["value"]), _number(prior["sigma"])) if prior else None,
-        )
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from error
-
-
-def _number(text: object) -> float:
-    try:
-        return float(str(text))
-    except ValueError:
-        raise InputError(f"'{text}' is not a plain number") from None

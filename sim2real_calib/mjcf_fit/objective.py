@@ -152,7 +152,7 @@ def _structure(residuals: Floats) -> float:
     clipped = np.clip(residuals, -limit, limit)
     autocovariance, variance = clipped[1:] @ clipped[:-1] / count, clipped @ clipped / count
     excess = max(autocovariance, variance - OBJECTIVE.noise_variance)
-    of_noise = max(min(variance, OBJECTIVE.noise_variance), 1)
+    of_noise = np.clip(variance, 1, OBJECTIVE.noise_variance)
     by_chance = OBJECTIVE.structure_sigmas * of_noise / math.sqrt(count)
     return math.sqrt(excess) if excess > by_chance else 0.0
 

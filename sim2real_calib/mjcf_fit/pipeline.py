@@ -1,8 +1,8 @@
 """The fit of a rig, from its logs to all that is published. docs/any-model.md has the steps."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, partial
 
 import numpy as np
 
@@ -66,6 +66,7 @@ class RigFit:
         parameters: Each one's value and interval.
         posterior: Their joint uncertainty.
         published: The model with the values written in.
+        simulator: Returns that model's, which is built once, since meshes make that slow.
         held_out: Motion that a fit had not seen when it predicted it. Empty if timing is ignored.
         validated: That motion is of other logs. Otherwise it is the end of each run.
         findings: What to know before trusting it, the gravest first.
@@ -75,6 +76,7 @@ class RigFit:
     parameters: Mapping[str, FittedField]
     posterior: Posterior
     published: Rig
+    simulator: Callable[[], Simulator]
     held_out: Sequence[Trace]
     validated: bool
     findings: Sequence[Finding]
@@ -83,11 +85,10 @@ class RigFit:
     def problem(self) -> MjcfProblem:
         return self.solution.problem
 
-    @cached_property
+    @property
     def fitted(self) -> Sequence[Trace]:
         """The fitted motion, through the published model."""
-        simulator = Simulator(self.published, self.problem.outputs)
-        return [trace(simulator, segment) for segment in self.solution.settled]
+        return [trace(self.simulator(), segment) for segment in self.solution.settled]
 
     def compared(self) -> dict[str, Sequence[Trace]]:
         """Return the held-out motion, or else the fitted, through the stock and fitted models."""
@@ -158,9 +159,10 @@ def fit_rig(
     parameters = dict(diagnostics.describe(solution, posterior, missing))
     live = [binding for binding in rig.bindings if not parameters[binding.parameter.name].inert]
     published = replace(rig, bindings=live).at(solution.estimate.values)
+    simulator = cache(partial(Simulator, published, outputs))
     if others:
         progress("Scoring")
-        settled = MjcfProblem.of(published, outputs, runs, Objective())
+        settled = MjcfProblem.of(published, outputs, runs, Objective(), simulator())
         held_out = [t for run in others for t in trace_unseen(settled, run, solution.windowed)]
     findings = [
         *([diagnostics.of_misfit(solution.misfit, missing, chaotic)] if wrong else ()),
@@ -169,7 +171,9 @@ def fit_rig(
         *diagnostics.of_experiment(problem, parameters),
         *diagnostics.of_parameters(rig, parameters),
     ]
-    return RigFit(solution, parameters, posterior, published, held_out, bool(others), findings)
+    return RigFit(
+        solution, parameters, posterior, published, simulator, held_out, bool(others), findings
+    )
 
 
 def solve(

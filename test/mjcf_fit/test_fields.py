@@ -75,6 +75,12 @@ def test_a_field_survives_the_mjcf(path):
     assert batched == pytest.approx(Simulator(reloaded, outputs).predict({}, segment), abs=1e-5)
 
 
+@pytest.mark.parametrize(("least", "bound"), [(0, 0.004), (-1000, -1000)])
+def test_only_a_time_constant_is_kept_above_two_steps(least, bound):
+    (binding,) = stock().bound({"p": Unknown("geom/x/solref/0", least, 1)}).bindings
+    assert binding.parameter.low == bound
+
+
 def test_flipped_quaternions_are_made_continuous():
     model, signs = stock().model, np.where(np.arange(len(TIME_S)) % 7 < 3, 1, -1)
     turn = np.array([np.cos(TIME_S), np.sin(TIME_S), 0 * TIME_S, 0 * TIME_S])
