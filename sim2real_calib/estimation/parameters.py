@@ -147,7 +147,7 @@ class Space:
 
 
 def _logistic(coordinate: Floats) -> Floats:
-    return (1 + np.tanh(coordinate / 2)) / 2
+    return np.asarray((1 + np.tanh(coordinate / 2)) / 2)
 
 
 def _logit(share: Floats) -> Floats:
