@@ -81,13 +81,6 @@ class Calibration:
         return cls(signs, values, robot)
 
 
-def read_manifest(folder: str | Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads((Path(folder) / MANIFEST_NAME).read_bytes()))
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read the calibration {folder}: {error}") from error
-
-
 def load_samples(folder: PathLike) -> Values:
     """Return joint draws from the posterior: each parameter by name, with a row for each draw."""
     return load_arrays(Path(folder) / SAMPLES_NAME)

@@ -59,9 +59,6 @@ def write_rig_folder(result: RigResult, out: Path) -> None:
         write_files(draft, manifest, fit.published.spec, page, samples, result.learned)
 
 
-summarise = summary.summarise
-
-
 def _manifest(result: RigResult, traces: Traces) -> MjcfManifest:
     fit, objective = result.fit, result.fit.problem.objective
     names = [signal.name for signal in fit.problem.outputs]

@@ -14,7 +14,6 @@ from sim2real_calib.manifest import (
     MjcfManifest,
     ResidualGain,
     ServoManifest,
-    load_manifest,
 )
 from sim2real_calib.model.calibration import REPORT_NAME
 from sim2real_calib.results.report import short_name
@@ -35,10 +34,6 @@ class SummaryConfig:
 
 
 SUMMARY = SummaryConfig()
-
-
-def summarise(folder: Path) -> str:
-    return summary_text(load_manifest(folder), folder)
 
 
 def summary_text(manifest: Manifest, folder: Path) -> str:
