@@ -16,7 +16,9 @@ from sim2real_calib.errors import InputError
 
 _ROBOT_FOLDERS = ("so_follower", "so101_follower")  # LeRobot renamed the second in 0.4.3.
 _MAX_HOMING_OFFSET_TICKS = 2047
-_MAX_ROLL_TRAVEL_TICKS = 3980  # 350°. A sweep across the seam also stores nearly a whole turn.
+_MAX_ROLL_TRAVEL_TICKS = 3980
+"""Derived: 350° lies between the real travel and the whole turn that an unswept roll stores.
+A sweep across the seam also stores nearly a whole turn."""
 
 RECALIBRATE = (
     "Run lerobot-calibrate, and type c if it offers the old file. Start it in the middle pose, not "

@@ -95,11 +95,6 @@ class Bridge:
         publish: Publish,
         rest_rad: Floats | None = None,
     ) -> None:
-        if hasattr(driver, "read_feedback"):  # OLD
-            from sim2real_calib.arm.serial_driver import SerialDriver  # OLD
-
-            driver, settings, clock = SerialDriver(driver, settings), clock, publish  # OLD
-            publish, rest_rad = rest_rad, None  # OLD
         self._driver = driver
         self._clock = clock
         self._publish = publish
@@ -120,10 +115,6 @@ class Bridge:
             reversed_joints=np.array(JOINTS)[before.signs < 0].tolist(),
             workspace=before.workspace,
         )
-        if hasattr(driver, "read_feedback"):  # OLD
-            from sim2real_calib.arm.serial_driver import SerialDriver  # OLD
-
-            driver = SerialDriver(driver)  # OLD
         bridge = cls(driver, settings, clock, lambda *_: None, before.rest_rad)
         bridge.run.recover()
         return bridge

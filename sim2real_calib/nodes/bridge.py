@@ -31,7 +31,7 @@ class BridgeNode(RunNode):
         settings = self._settings()
         start = self.setting("start", False, "Let the arm move without a call to `start`.")
         folder = self.path("rviz_calibration", "Also publish readings in this model's frame.")
-        self._fitted = Calibration.load(folder) if folder else None
+        self._frames = Calibration.load(folder).frames if folder else None
         self._port, calibration_path = self._find_arm()
         calibration = ArmCalibration.load(calibration_path)
         driver = SerialDriver(resources.enter_context(closing(LeRobotBus(self._port))), calibration)
@@ -115,8 +115,8 @@ class BridgeNode(RunNode):
         self._bridge.command(JointSample.decode(data))
 
     def _cycle(self) -> None:
-        if (state := self._bridge.cycle()) and self._fitted:
-            model_rad = self._fitted.signs * state.position_rad + self._fitted.offsets_rad
+        if (state := self._bridge.cycle()) and self._frames:
+            model_rad = self._frames.arm_to_model(state.position_rad)
             self.publish(_MODEL_STATES, JointSample(state.stamp_ns, model_rad).encode())
         if self._run.paused and not self._paused:
             self.log.info(f"The arm waits for commands, for up to {RUN.max_pause_s:g} s.")

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sim2real_calib.arm.driver import Driver, Servos
-from sim2real_calib.arm.serial_driver import calibration_mismatch as calibration_mismatch  # OLD
 from sim2real_calib.arm.so101 import ELBOW, JOINTS, LIFT, WRIST
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import CalibError
@@ -80,14 +79,7 @@ def remember(arm: ArmDescription) -> list[str]:
 
 def recall(driver: Driver) -> ArmDescription:
     """Return this driver's arm as it was found before its last run."""
-    if isinstance(driver, dict):  # OLD
-        from types import SimpleNamespace  # OLD
-
-        from sim2real_calib.arm.serial_driver import _offset_and_range  # OLD
-
-        path = _path(SimpleNamespace(identity=repr([_offset_and_range(driver[j]) for j in JOINTS])))
-    else:  # OLD
-        path = _path(driver.inspect(to_park=True).servos)
+    path = _path(driver.inspect(to_park=True).servos)
     try:
         return ArmDescription.from_document(json.loads(path.read_bytes()))
     except (OSError, ValueError, KeyError, TypeError) as error:
