@@ -30,6 +30,9 @@ from sim2real_calib.arrays import Bools, Floats
 from sim2real_calib.estimation.optimiser import Estimate, Prediction, Probes, Problem, Target
 from sim2real_calib.estimation.parameters import Space, Values
 
+type Labels = list[tuple[str, str]]
+"""Each is a parameter's name and its entry's, which is empty if it has only one."""
+
 SIGMAS_95 = 1.96
 
 
@@ -202,17 +205,17 @@ def correlations(
     return sorted(pairs, key=lambda pair: -abs(pair[2]))[: POSTERIOR.most_pairs]
 
 
-def sloppy_directions(posterior: Posterior, entries: Sequence[str] = ()) -> Iterator[str]:
-    """Yield a sentence for each group of parameters that can move together unnoticed."""
+def sloppy_groups(
+    posterior: Posterior, entries: Sequence[str] = ()
+) -> Iterator[tuple[Labels, Labels]]:
+    """Yield the entries that can rise together unnoticed, with those that must fall meanwhile."""
     labels, matrix = _correlation(posterior, entries)
     variances, directions = np.linalg.eigh(matrix)
     sloppiest = directions.T[variances > POSTERIOR.sloppy_variance][::-1]
     for direction in sloppiest[: POSTERIOR.most_directions]:
         loadings = direction / direction[np.abs(direction).argmax()]
-        rising = _names([*compress(labels, loadings > POSTERIOR.sloppy_loading)])
-        falling = _names([*compress(labels, loadings < -POSTERIOR.sloppy_loading)])
-        against = f", if these fall: {falling}" if falling else ""
-        yield f"The motion hardly changes when these rise together: {rising}{against}."
+        rising, falling = loadings > POSTERIOR.sloppy_loading, loadings < -POSTERIOR.sloppy_loading
+        yield [*compress(labels, rising)], [*compress(labels, falling)]
 
 
 class _Terms(NamedTuple):
@@ -293,9 +296,7 @@ def _long_run_variance(residuals: Floats) -> float:
     return float(max(sums @ sums / POSTERIOR.lag_blocks, residuals @ residuals) / len(residuals))
 
 
-def _correlation(
-    posterior: Posterior, entries: Sequence[str]
-) -> tuple[list[tuple[str, str]], Floats]:
+def _correlation(posterior: Posterior, entries: Sequence[str]) -> tuple[Labels, Floats]:
     rows = {
         (name, entries[index] if len(axes) > 1 else ""): axis
         for name, axes in posterior.space.axes.items()
@@ -310,12 +311,3 @@ def _correlation(
 
 def _title(name: str, entry: str) -> str:
     return f"{entry}.{name}" if entry else name
-
-
-def _names(labels: Sequence[tuple[str, str]]) -> str:
-    phrases = []
-    for name in dict.fromkeys(name for name, _ in labels):
-        entries = [entry for other, entry in labels if other == name and entry]
-        where = "most joints" if len(entries) > 3 else ", ".join(entries)
-        phrases.append(name.replace("_", " ") + (f" ({where})" if entries else ""))
-    return ", ".join(phrases)

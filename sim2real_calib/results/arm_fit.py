@@ -12,7 +12,7 @@ from sim2real_calib.arm.robot import Robot
 from sim2real_calib.arm.so101 import SO101
 from sim2real_calib.arrays import Floats, rms
 from sim2real_calib.estimation.parameters import Parameter
-from sim2real_calib.estimation.posterior import correlations, sloppy_directions
+from sim2real_calib.estimation.posterior import correlations
 from sim2real_calib.fit import score
 from sim2real_calib.fit.pipeline import ArmFit
 from sim2real_calib.fit.score import MODELS, Replay, errors_deg, spectra
@@ -101,7 +101,7 @@ def _manifest(fit: ArmFit) -> ServoManifest:
         joints={joint: _joint(fit, index) for index, joint in enumerate(joints)},
         parameters={p.name: _value(fit, p, 0) for p in FULL if p.own_spread is None},
         correlations=tuple(correlations(fit.posterior, joints, coupled={"offset"})),
-        sloppy_directions=tuple(sloppy_directions(fit.posterior, joints)),
+        sloppy_directions=tuple(report.sloppy_directions(fit.posterior, joints)),
         held_out=_scores(fit),
         repeatability_deg=repeat_deg,
         segments=tuple(segments[: REPORT.segments]),

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from sim2real_calib.arrays import Floats, rms
-from sim2real_calib.estimation.posterior import correlations, sloppy_directions
+from sim2real_calib.estimation.posterior import correlations
 from sim2real_calib.logs.recording import Recording, digest
 from sim2real_calib.manifest import (
     Column,
@@ -70,7 +70,7 @@ def _manifest(result: RigResult, traces: Traces) -> MjcfManifest:
         parameters={name: _rounded(p) for name, p in fit.parameters.items()},
         findings=tuple(fit.findings),
         correlations=tuple(correlations(fit.posterior)),
-        sloppy_directions=tuple(sloppy_directions(fit.posterior)),
+        sloppy_directions=tuple(report.sloppy_directions(fit.posterior)),
         columns={n: Column(significant(x)) for n, x in zip(names, fit.problem.noise, strict=True)},
         held_out=_scores(traces, names) if fit.held_out else None,
         residual=report.residual_gains(result.learned, names),

@@ -1,7 +1,7 @@
 """The parts of calibration.json and report.html that are the same for every model."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -12,6 +12,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from msgspec.structs import asdict
 
 from sim2real_calib.arrays import Floats, Ints
+from sim2real_calib.estimation.posterior import Labels, Posterior, sloppy_groups
 from sim2real_calib.manifest import Manifest, ResidualGain
 from sim2real_calib.model.residual import Learned
 
@@ -34,6 +35,7 @@ class ReportConfig:
     channels: int = 12  # Of a fit with --parameters.
     segments: int = 40  # Rows of errors by segment, which calibration.json holds too.
     highest_hz: float = 10.0  # Of the spectra.
+    listed_joints: int = 3  # More than these are called "most joints".
     highest_odds: int = 1000  # A sign's odds are given up to this.
 
 
@@ -92,3 +94,19 @@ def residual_gains(
         for name, kept, before, after in rows
         if np.isfinite(before)
     }
+
+
+def sloppy_directions(posterior: Posterior, joints: Sequence[str] = ()) -> Iterator[str]:
+    """Yield a sentence for each group of parameters that can move together unnoticed."""
+    for rising, falling in sloppy_groups(posterior, joints):
+        against = f", if these fall: {_listed(falling)}" if falling else ""
+        yield f"The motion hardly changes when these rise together: {_listed(rising)}{against}."
+
+
+def _listed(labels: Labels) -> str:
+    phrases = []
+    for name in dict.fromkeys(name for name, _ in labels):
+        joints = [joint for other, joint in labels if other == name and joint]
+        where = "most joints" if len(joints) > REPORT.listed_joints else ", ".join(joints)
+        phrases.append(name.replace("_", " ") + (f" ({where})" if joints else ""))
+    return ", ".join(phrases)
