@@ -10,12 +10,11 @@ from sim2real_calib.arm.lerobot_calibration import RECALIBRATE
 from sim2real_calib.arm.so101 import JOINTS, ROLL
 from sim2real_calib.arrays import Floats
 from sim2real_calib.logs.recording import Role
-from sim2real_calib.safety.clearance import CLEARANCE, Clearance
 from sim2real_calib.safety.description import ArmDescription, Workspace
 from sim2real_calib.safety.guard import GUARD
 from sim2real_calib.safety.preflight import RefusalError
 from sim2real_calib.safety.roll_stop import ROLL_SEARCH, overtravel_rad
-from sim2real_calib.safety.route import MORE_ROOM, ROUTE, glide, way_out
+from sim2real_calib.safety.route import CLEARANCE, MORE_ROOM, ROUTE, Clearance, glide, way_out
 from sim2real_calib.safety.statics import Statics
 
 STEP_S = 0.005

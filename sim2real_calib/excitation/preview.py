@@ -14,8 +14,8 @@ from sim2real_calib.control.bridge import Bridge, BridgeSettings, steady_clock
 from sim2real_calib.errors import InputError
 from sim2real_calib.excitation.plan import STEP_S, Design, Plan, fit_plan
 from sim2real_calib.files import replacing
-from sim2real_calib.safety.clearance import assumed_frames, build_scene
 from sim2real_calib.safety.description import ArmDescription
+from sim2real_calib.safety.route import assumed_frames, build_scene
 from sim2real_calib.safety.statics import Statics
 
 _TITLE = b"<title>The plan for your SO-101</title>"

@@ -22,8 +22,7 @@ from sim2real_calib.estimation.parameters import Space, Values
 from sim2real_calib.logs.recording import Motion, Recording, arm_motion, split_episodes
 from sim2real_calib.logs.screening import latest_described
 from sim2real_calib.logs.windows import WINDOWS, Window, most_informative, plan_spans
-from sim2real_calib.model.base import BaseModel
-from sim2real_calib.model.loads import Mounting
+from sim2real_calib.model.base import BaseModel, Mounting
 from sim2real_calib.model.priors import FULL, full_priors, servo_priors, with_true_commands
 from sim2real_calib.model.surrogate import Candidates, Surrogate
 

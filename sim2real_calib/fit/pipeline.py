@@ -18,13 +18,14 @@ from sim2real_calib.fit.alignment import Alignment
 from sim2real_calib.fit.distil import fit_drop_in
 from sim2real_calib.fit.full_model import first_sample, fit_full
 from sim2real_calib.fit.grade import Grade, grade
-from sim2real_calib.fit.offsets import (
-    joint_limits_rad,
+from sim2real_calib.fit.prior import (
+    ArmPrior,
+    arm_prior,
+    check_rates,
     known_half_ranges_rad,
     settle_offsets,
     with_poses,
 )
-from sim2real_calib.fit.prior import ArmPrior, arm_prior, check_rates
 from sim2real_calib.fit.problem import ArmProblem, merge
 from sim2real_calib.fit.score import Replay, replay_models, scored
 from sim2real_calib.fit.signs import Signs, find_signs
@@ -33,7 +34,7 @@ from sim2real_calib.logs.screening import screen
 from sim2real_calib.logs.windows import Exclusion, Window, cut, dropped_samples, thin
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import SAMPLE_COUNT, Calibration
-from sim2real_calib.model.drop_in import build_spec
+from sim2real_calib.model.drop_in import build_spec, joint_limits_rad
 from sim2real_calib.model.priors import Assumptions
 from sim2real_calib.model.replay import BAND, ErrorBound, activity_rad_s, unknown_rad
 from sim2real_calib.model.residual import Learned, Predicted, learn

@@ -13,8 +13,7 @@ from sim2real_calib.estimation.optimiser import Prediction, Problem, Target
 from sim2real_calib.estimation.parameters import Values
 from sim2real_calib.logs.recording import moving_average
 from sim2real_calib.logs.windows import Exclusion, Window
-from sim2real_calib.model.base import BaseModel
-from sim2real_calib.model.loads import Mounting
+from sim2real_calib.model.base import BaseModel, Mounting
 from sim2real_calib.model.surrogate import Actuator, Candidates, Surrogate
 
 

@@ -144,9 +144,9 @@ def tip_error_mm(
     poses_rad = np.array([predicted, np.where(np.isnan(measured), predicted, measured)])[:, counted]
     batch = Batch(base.model, 2 * int(counted.sum()), nthread=1)
     batch.qpos = calibration.frames.arm_to_model(np.concatenate(poses_rad))
-    origins_m, frames = batch.bind("xpos")[:, base.tool_body], batch.bind("xmat")[:, base.tool_body]
+    origins_m, frames = batch.bind("xpos"), batch.bind("xmat")
     batch.forward(stage=mjtStage.mjSTAGE_POS)
-    one_m, other_m = (origins_m + frames.reshape(-1, 3, 3) @ base.tip_in_tool_m).reshape(2, -1, 3)
+    one_m, other_m = base.tips_m(origins_m, frames).reshape(2, -1, 3)
     return 1000 * float(np.sqrt(np.mean(np.sum((one_m - other_m) ** 2, axis=1))))
 
 

@@ -20,8 +20,7 @@ from sim2real_calib.fit.full_model import first_sample, fit_full
 from sim2real_calib.fit.prior import ArmPrior
 from sim2real_calib.fit.problem import ArmProblem
 from sim2real_calib.logs.windows import Window, duration_s
-from sim2real_calib.model.base import BaseModel
-from sim2real_calib.model.loads import Mounting, loads_along
+from sim2real_calib.model.base import BaseModel, Mounting, loads_along
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The MJCF that a calibration starts from: loading it, and writing a copy that can be moved."""
+"""The MJCF that a calibration starts from: loading it, its links' loads, and writing a copy."""
 
 import shutil
 import tempfile
@@ -9,8 +9,9 @@ from xml.etree import ElementTree
 
 import mujoco
 import numpy as np
+from mujoco.batch import Batch
 
-from sim2real_calib.arm.robot import Robot
+from sim2real_calib.arm.robot import JointFrames, Robot
 from sim2real_calib.arm.so101 import SO101
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
@@ -18,24 +19,19 @@ from sim2real_calib.files import PathLike
 
 ASSETS_NAME = "assets"
 
+_BLOCK_POSES = 2000  # MuJoCo's arrays take 4 kB for each pose, so long paths are done in blocks.
+_NEIGHBOURS = 2  # An acceleration looks this far to either side.
+
 
 @dataclass(frozen=True)
 class BaseModel:
-    """A model with a robot's joints, each with one actuator.
-
-    Attributes:
-        robot: What it is a model of.
-        path: Its file.
-        spec: As parsed. Copy it before editing.
-        model: As compiled, with contacts off.
-        tip_in_tool_m: The tool tip, where a payload sits, in the frame of the tool's body.
-    """
+    """A model with a robot's joints, each with one actuator."""
 
     robot: Robot
     path: Path
-    spec: mujoco.MjSpec
-    model: mujoco.MjModel
-    tip_in_tool_m: Floats
+    spec: mujoco.MjSpec  # As parsed. Copy it before editing.
+    model: mujoco.MjModel  # As compiled, with contacts off.
+    tip_in_tool_m: Floats  # The tool tip, where a payload sits, in the frame of the tool's body.
 
     @classmethod
     def load(cls, path: PathLike | None = None, robot: Robot = SO101) -> Self:
@@ -53,6 +49,41 @@ class BaseModel:
     @property
     def tool_body(self) -> int:
         return int(self.model.jnt_bodyid[self.robot.tool_joint])
+
+    def tips_m(self, xpos: Floats, xmat: Floats) -> Floats:
+        """Return the tool tip's position in each pose, from a batch's arrays of those names."""
+        frames = xmat[:, self.tool_body].reshape(-1, 3, 3)
+        return xpos[:, self.tool_body] + frames @ self.tip_in_tool_m
+
+
+@dataclass(frozen=True)
+class Mounting(JointFrames):
+    """How the arm differs from the base model: signs, offsets and a mass at the tool tip."""
+
+    payload_kg: float
+
+
+@dataclass(frozen=True)
+class Loads:
+    """The links' rigid-body dynamics in the arm's frame, with a row for each pose."""
+
+    inertia_kgm2: Floats  # The mass matrix, without armature.
+    torque_nm: Floats  # Gravity, centrifugal and Coriolis torque on each joint.
+    slopes: Floats  # How that changes with each joint's offset and, last, with the payload.
+
+
+def loads_along(base: BaseModel, mounting: Mounting, path_rad: Floats, period_s: float) -> Loads:
+    """Return the loads at evenly timed poses, which are in the arm's frame.
+
+    A servo keeps its joint within a few degrees of where the real one went, so these hardly depend
+    on the servo's parameters. Computing them once takes MuJoCo out of the search's inner loop.
+    """
+    blocks = []
+    for start in range(0, len(path_rad), _BLOCK_POSES):
+        first, end = max(start - _NEIGHBOURS, 0), start + _BLOCK_POSES
+        loads = _loads(base, mounting, path_rad[first : end + _NEIGHBOURS], period_s)
+        blocks.append([array[start - first : end - first] for array in vars(loads).values()])
+    return Loads(*map(np.concatenate, zip(*blocks, strict=True)))
 
 
 def load_mjcf(path: Path) -> tuple[mujoco.MjSpec, mujoco.MjModel]:
@@ -142,6 +173,47 @@ def _tip_in_tool_m(model: mujoco.MjModel, robot: Robot) -> Floats:
     mujoco.mj_kinematics(model, data)
     tool = data.body(model.jnt_bodyid[robot.tool_joint])
     return np.asarray((data.site_xpos[site] - tool.xpos) @ tool.xmat.reshape(3, 3))
+
+
+def _loads(base: BaseModel, mounting: Mounting, path_rad: Floats, period_s: float) -> Loads:
+    model, signs, payload_kg = base.model, mounting.signs, mounting.payload_kg
+    speed_rad_s = signs * _rate(path_rad, period_s)
+    batch = Batch(model, len(path_rad), nthread=1)
+    batch.qpos, batch.qvel = mounting.arm_to_model(path_rad), speed_rad_s
+    fields = ("xaxis", "xanchor", "subtree_com", "xpos", "xmat", "M", "qfrc_bias")
+    axes, anchors_m, centres_m, origins_m, frames, packed, bias_nm = map(batch.bind, fields)
+    batch.forward(stage=mujoco.mjtStage.mjSTAGE_VEL)
+
+    inertia_kgm2 = np.zeros((len(path_rad), model.nv, model.nv))
+    rows = np.repeat(np.arange(model.nv), model.M_rownnz)
+    inertia_kgm2[:, rows, model.M_colind] = inertia_kgm2[:, model.M_colind, rows] = packed
+    inertia_kgm2 -= np.diag(model.dof_armature)
+
+    # The payload is a point mass, whose effect is linear in its mass.
+    levers_m = (base.tips_m(origins_m, frames)[:, None] - anchors_m) * base.robot.is_arm[:, None]
+    jacobian = np.cross(axes, levers_m)
+    tip_inertia = jacobian @ jacobian.transpose(0, 2, 1)
+    felt_m_s2 = np.einsum("nj,njx->nx", speed_rad_s, _rate(jacobian, period_s)) - model.opt.gravity
+    tip_bias = np.einsum("njx,nx->nj", jacobian, felt_m_s2)
+    tip_torque = tip_bias + np.einsum("nij,nj->ni", tip_inertia, _rate(speed_rad_s, period_s))
+
+    # An offset turns the links against gravity: its slope is the potential energy's Hessian.
+    bodies = model.jnt_bodyid
+    moments = model.body_subtreemass[bodies, None] * (centres_m[:, bodies] - anchors_m)
+    swings = np.cross(axes, moments + payload_kg * levers_m)
+    tilts = np.cross(axes, model.opt.gravity)
+    inner, outer = np.sort(np.indices((model.nv, model.nv)), axis=0)  # Of each pair of joints.
+    hessian = (tilts @ swings.transpose(0, 2, 1))[:, inner, outer]
+
+    return Loads(
+        inertia_kgm2=(inertia_kgm2 + payload_kg * tip_inertia) * np.outer(signs, signs),
+        torque_nm=(bias_nm + payload_kg * tip_bias) * signs,
+        slopes=np.dstack([hessian, tip_torque]) * signs[:, None],
+    )
+
+
+def _rate(values: Floats, period_s: float) -> Floats:
+    return np.asarray(np.gradient(values, period_s, axis=0))
 
 
 def _with_relative_files(text: str) -> str:

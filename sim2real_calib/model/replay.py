@@ -24,10 +24,9 @@ from sim2real_calib.logs.recording import (
     split_episodes,
 )
 from sim2real_calib.manifest import ServoManifest, load_servo_manifest
-from sim2real_calib.model.base import BaseModel
+from sim2real_calib.model.base import BaseModel, Mounting
 from sim2real_calib.model.calibration import Calibration, load_samples
 from sim2real_calib.model.full import Servos
-from sim2real_calib.model.loads import Mounting
 from sim2real_calib.model.residual import Residual
 from sim2real_calib.model.surrogate import STEP_S, Candidates, Singles, Surrogate
 

@@ -15,9 +15,8 @@ from sim2real_calib.arrays import Floats, Ints
 from sim2real_calib.compiling import compiled, is_cached
 from sim2real_calib.logs.recording import Motion
 from sim2real_calib.model import lanes, servo_law
-from sim2real_calib.model.base import BaseModel
+from sim2real_calib.model.base import BaseModel, Mounting, loads_along
 from sim2real_calib.model.lanes import WIDTH, Table, record, table_dtype
-from sim2real_calib.model.loads import Mounting, loads_along
 from sim2real_calib.model.servo_law import SHAFT_INERTIA_KGM2, Servo, State, limit
 
 type Singles = NDArray[np.float32]

@@ -8,10 +8,9 @@ from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.excitation.designs import DESIGNS
 from sim2real_calib.excitation.plan import fit_plan
 from sim2real_calib.excitation.simulate import SimulatedRun
-from sim2real_calib.safety.clearance import Clearance
 from sim2real_calib.safety.description import Workspace
 from sim2real_calib.safety.preflight import RefusalError
-from sim2real_calib.safety.route import Route
+from sim2real_calib.safety.route import Clearance, Route
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,7 @@ import mujoco
 import numpy as np
 import pytest
 
-from sim2real_calib.model.base import BaseModel
-from sim2real_calib.model.loads import Mounting, loads_along
+from sim2real_calib.model.base import BaseModel, Mounting, loads_along
 
 PERIOD_S = 1e-3
 MOUNTING = Mounting(np.array([1, -1, 1, 1, -1, 1.0]), np.array([0.1, -0.2, 0.3, 0.1, 0, 0.5]), 0.08)
@@ -46,5 +45,5 @@ def test_blocks_leave_no_seam(monkeypatch, block_poses):
     path_rad = np.sin(np.outer(np.arange(50) / 10, np.arange(1, 7)))
     arguments = BaseModel.load(), Mounting(np.ones(6), np.zeros(6), 0.1), path_rad, 0.02
     whole = loads_along(*arguments)
-    monkeypatch.setattr("sim2real_calib.model.loads._BLOCK_POSES", block_poses)
+    monkeypatch.setattr("sim2real_calib.model.base._BLOCK_POSES", block_poses)
     np.testing.assert_equal(vars(loads_along(*arguments)), vars(whole))

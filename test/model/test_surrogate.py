@@ -6,10 +6,9 @@ import pytest
 
 from sim2real_calib.arm.robot import JointFrames
 from sim2real_calib.estimation.parameters import Space
-from sim2real_calib.model.base import BaseModel
+from sim2real_calib.model.base import BaseModel, Mounting
 from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.model.drop_in import build_spec
-from sim2real_calib.model.loads import Mounting
 from sim2real_calib.model.priors import drop_in_priors
 from sim2real_calib.model.replay import replay_full, replay_mjcf
 from sim2real_calib.model.surrogate import Candidates, Surrogate
