@@ -96,7 +96,7 @@ def _fit_servos(arguments: Namespace, progress: BeginStage) -> FitResult:
 
 
 def _fit_fields(arguments: Namespace, progress: BeginStage) -> FitResult:
-    identify(
+    return identify(
         arguments.logs,
         arguments.out,
         parameters=arguments.parameters,
@@ -111,4 +111,3 @@ def _fit_fields(arguments: Namespace, progress: BeginStage) -> FitResult:
         seed=arguments.seed,
         progress=progress,
     )
-    return FitResult.load(arguments.out)
