@@ -175,7 +175,7 @@ class ServoManifest(Struct, frozen=True, kw_only=True, tag_field="kind", tag="se
     segments: tuple[SegmentError, ...]
     remaining_error: dict[str, RemainingError]
     excitation: dict[str, Any]  # As `grade --json` prints it.
-    residual: dict[str, ResidualGain] | None
+    residual: dict[str, ResidualGain] | None = None
     logs: tuple[ServoLog, ...]
     base_model: str | None
     assumed: tuple[str, ...]

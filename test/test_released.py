@@ -62,6 +62,13 @@ def test_the_calibration_predicts_what_it_did(folder):
         assert (now[f"{joint}_low"] < now[f"{joint}_high"]).all()
 
 
+def test_a_calibration_from_before_the_residual_opens(released):
+    earlier = manifest(released / "arm")
+    del earlier["residual"]
+    (released / "arm/calibration.json").write_text(json.dumps(earlier))
+    assert Calibration.load("arm").signs.tolist() == [1] * len(JOINTS)
+
+
 def test_the_calibration_drives_its_model(released):
     calibration, joints = Calibration.load("arm"), manifest(released / "arm")["joints"]
     assert calibration.offsets_rad.tolist() == [joints[joint]["offset"] for joint in JOINTS]
