@@ -1,4 +1,6 @@
-"""Short names for the array types in this package's annotations, and their RMS."""
+"""Short names for the array types in this package's annotations, and shared arithmetic."""
+
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,3 +14,23 @@ def rms(errors: Floats) -> Floats:
     """Return each column's root mean square, leaving out NaN. A column without values gives NaN."""
     counts = np.isfinite(errors).sum(axis=0)
     return np.asarray(np.sqrt(np.nansum(errors**2, axis=0) / np.where(counts, counts, np.nan)))
+
+
+def block_means[T: np.floating](rows: NDArray[T], width: int) -> NDArray[T]:
+    """Return the mean of each ``width`` rows in turn. Any that are left at the end are dropped."""
+    count = len(rows) // width
+    return np.asarray(rows[: count * width].reshape(count, width, *rows.shape[1:]).mean(axis=1))
+
+
+def fourier_features(inputs: Floats, waves: int) -> Floats:
+    """Return each row's cosines and sines of random waves, which are the same at every call.
+
+    Over √waves, they approximate a Gaussian process with a variance and length scales of 1.
+    """
+    phases = inputs @ _wave_numbers(inputs.shape[1], waves)
+    return np.hstack([np.cos(phases), np.sin(phases)])
+
+
+@cache
+def _wave_numbers(inputs: int, waves: int) -> Floats:
+    return np.random.default_rng(0).standard_normal((inputs, waves))

@@ -43,6 +43,18 @@ class MotionConfig:
     phase_draws: int = 16
     drift_slowdown: int = 6  # Of the tones, during a sweep.
     settling_s: float = 0.3  # Before each repeat, so that both start alike.
+    repeat_s: float = 2.0
+    held_out_s: float = 5.0
+    # A joint alone is brief, because all together tell about six times as much in the same time.
+    alone_multisine_s: float = 1.0
+    alone_chirp_s: float = 1.2
+    alone_chirp_band_hz: tuple[float, float] = (1.2, 3.5)
+    short_step_rad: float = 0.15  # These four are the short design's,
+    short_step_hold_s: float = 0.3
+    short_repeat_s: float = 1.2
+    short_held_out_s: float = 1.5
+    probe_upright_s: float = 4.0  # and these two the probe's.
+    probe_reaching_s: float = 2.5
     # Tuned on the forecast of the offsets and the payload: gravity pulls each joint both ways.
     tour: tuple[str, ...] = ("reaching out", "upright", "hand raised", "drawn in", "elbow forwards")
 
@@ -114,9 +126,9 @@ class Script:
 
     def finish(self) -> None:
         """From home, measure repeatability, make motion to score on, and come home again."""
-        self.repeat(2.0)
+        self.repeat(MOTION.repeat_s)
         self.go("held-out pose", "held_out")
-        self.add("held out: multisine", self.multisines(5.0), "held_out")
+        self.add("held out: multisine", self.multisines(MOTION.held_out_s), "held_out")
         self.go("home", "held_out", name="home again")
 
     def repeat(self, duration_s: float) -> None:
@@ -188,10 +200,9 @@ def find_design(name: str) -> Design:
 def _full(arm: ArmDescription) -> list[Piece]:
     script = Script(arm)
     script.warm_up()
-    # These are brief, because all joints together tell about six times as much in the same time.
-    alone_rad = script.multisines(1.0, peaks=_ALONE)
+    alone_rad = script.multisines(MOTION.alone_multisine_s, peaks=_ALONE)
     for index, (joint, axis) in enumerate(zip(JOINTS, np.eye(len(JOINTS)), strict=True)):
-        chirp_rad = chirp(_ALONE[index], duration_s=1.2, band_hz=(1.2, 3.5))
+        chirp_rad = chirp(_ALONE[index], MOTION.alone_chirp_s, MOTION.alone_chirp_band_hz)
         script.add(f"steps: {joint}", steps_alone(joint))
         script.add(f"chirp: {joint}", np.outer(chirp_rad, axis))
         script.add(f"multisine: {joint}", alone_rad * axis)
@@ -209,9 +220,10 @@ def _full(arm: ArmDescription) -> list[Piece]:
 def _short(arm: ArmDescription) -> list[Piece]:
     """Stay in one pose. That tries out a set-up, but cannot show offsets."""
     script = Script(arm)
-    script.add("steps: all joints", np.outer(_growing_steps(0.15, hold_s=0.3), ALTERNATE))
-    script.repeat(1.2)
-    script.add("held out: multisine", script.multisines(1.5), "held_out")
+    steps_rad = _growing_steps(MOTION.short_step_rad, MOTION.short_step_hold_s)
+    script.add("steps: all joints", np.outer(steps_rad, ALTERNATE))
+    script.repeat(MOTION.short_repeat_s)
+    script.add("held out: multisine", script.multisines(MOTION.short_held_out_s), "held_out")
     return script.pieces
 
 
@@ -220,9 +232,9 @@ def _probe(arm: ArmDescription) -> list[Piece]:
     script = Script(arm, seed=1)
     # A slipped horn changes the load most where its link stands upright, and a payload least.
     script.sweep("upright", ["upright"])
-    script.add("multisine: upright", script.multisines(4.0))
+    script.add("multisine: upright", script.multisines(MOTION.probe_upright_s))
     script.go("reaching out")
-    script.add("multisine: reaching out", script.multisines(2.5))
+    script.add("multisine: reaching out", script.multisines(MOTION.probe_reaching_s))
     script.go("home")
     # Steps show delay, and the D term and saturation, which tell the supply from the gain.
     script.add("steps: all joints", steps_together())

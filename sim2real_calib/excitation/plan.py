@@ -49,17 +49,11 @@ type Design = Callable[[ArmDescription], Sequence[Piece]]
 
 @dataclass(frozen=True)
 class Plan:
-    """Pieces that lead from rest back to rest.
+    """Pieces that lead from rest back to rest."""
 
-    Attributes:
-        pieces: Each starts where the one before ends.
-        workspace: The surroundings that they were checked for.
-        scale: Below 1 if the design had to shrink towards the home pose to fit this arm.
-    """
-
-    pieces: tuple[Piece, ...]
-    workspace: Workspace
-    scale: float = 1.0
+    pieces: tuple[Piece, ...]  # Each starts where the one before ends.
+    workspace: Workspace  # The surroundings that they were checked for.
+    scale: float = 1.0  # Below 1 if the design had to shrink towards the home pose to fit this arm.
 
     @property
     def duration_s(self) -> float:

@@ -24,14 +24,7 @@ _EPOCH_NS = 1_700_000_000 * NS_PER_S
 
 
 class SimulatedRun:
-    """The bridge and the player on a virtual arm. Iterate over it to inject faults on the way.
-
-    Attributes:
-        bus: The stepped bus, with the arm and the clock.
-        bridge: The same class that drives hardware.
-        plan: The design, as it fits this arm.
-        player: The plan's commander.
-    """
+    """The bridge and the player on a virtual arm. Iterate over it to inject faults on the way."""
 
     def __init__(
         self, arm: VirtualArm, plan: str | Design = "full", settings: BridgeSettings | None = None

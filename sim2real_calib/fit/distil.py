@@ -12,18 +12,7 @@ from sim2real_calib.fit.problem import ArmProblem
 from sim2real_calib.logs.recording import Motion
 from sim2real_calib.logs.windows import Window, duration_s
 from sim2real_calib.model.priors import drop_in_priors, stall_torque_nm
-
-_TORQUE_TERMS = (
-    "stiffness",
-    "motor_damping",
-    "torque_limit",
-    "torque_rate",
-    "damping",
-    "drag",
-    "friction",
-    "armature",
-)
-"""Without a load, scaling all of these alike leaves a joint's motion as it is."""
+from sim2real_calib.model.surrogate import TORQUE_TERMS
 
 
 @dataclass(frozen=True)
@@ -55,7 +44,7 @@ def fit_drop_in(
     # A jaw is too light to set a scale for the gripper's torques, so its torque cap sets it.
     capped = np.minimum(1, stall_torque_nm(full, robot) / values["torque_limit"])
     scales = np.where(robot.is_gripper, capped, 1)
-    return values | {name: scales * values[name] for name in _TORQUE_TERMS}
+    return values | {name: scales * values[name] for name in TORQUE_TERMS}
 
 
 def distil(

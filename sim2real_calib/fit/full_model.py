@@ -160,9 +160,8 @@ def _scan_limits(problem: ArmProblem, windows: Sequence[Window], estimate: Estim
     values, free = estimate.values, estimate.space.parameters["acceleration"].free
     others = [*FULL_MODEL.usual_limits_rad_s2, *FULL_MODEL.other_limits_rad_s2] if free else []
     noise_rad = problem.least_squares(windows).noise(values)
-    return try_limits(
-        problem, windows, values, np.append(values["acceleration"], others), noise_rad
-    )
+    limits_rad_s2 = np.append(values["acceleration"], others)
+    return try_limits(problem, windows, values, limits_rad_s2, noise_rad)
 
 
 def _scan_torque_limits(
@@ -234,9 +233,8 @@ def _commands_mismatch(problem: ArmProblem, windows: Sequence[Window], values: V
     read = ~np.isnan(np.concatenate([window.motion.readings for window in windows])).all(axis=0)
     spread_rad = np.concatenate([window.motion.commands for window in windows]).std(axis=0)
     stretch = np.abs(values["goal_scale"] - 1)
-    visible = stretch * spread_rad > FULL_MODEL.mismatch_sigmas * problem.least_squares(
-        windows
-    ).noise(values)
+    noise_rad = problem.least_squares(windows).noise(values)
+    visible = stretch * spread_rad > FULL_MODEL.mismatch_sigmas * noise_rad
     scaled = visible & (stretch > FULL_MODEL.mismatch_scale)
     # Friction can hold a joint that hardly moves anywhere near its goal, and gravity even further.
     bias_nm = values["stiffness"] * np.abs(values["goal_bias"])

@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Self
 
+import msgspec
 import numpy as np
 
 from sim2real_calib.arm.robot import Robot
 from sim2real_calib.arm.so101 import SO101
 from sim2real_calib.arm.sts3215 import RAD_PER_TICK
-from sim2real_calib.arrays import Bools, Floats
+from sim2real_calib.arrays import Bools, Floats, block_means, fourier_features
 from sim2real_calib.errors import InputError
 from sim2real_calib.estimation.optimiser import ENSEMBLE
 from sim2real_calib.estimation.parameters import Space, Values
@@ -23,7 +24,7 @@ from sim2real_calib.logs.recording import Motion, Recording, arm_motion, split_e
 from sim2real_calib.logs.screening import latest_described
 from sim2real_calib.logs.windows import WINDOWS, Window, most_informative, plan_spans
 from sim2real_calib.model.base import BaseModel, Mounting
-from sim2real_calib.model.priors import FULL, full_priors, servo_priors, with_true_commands
+from sim2real_calib.model.priors import full_priors, servo_priors, with_true_commands
 from sim2real_calib.model.surrogate import Candidates, Surrogate
 
 
@@ -84,16 +85,12 @@ _REMEDIES = {
 
 @dataclass(frozen=True)
 class Information:
-    """What a motion would tell of one parameter, by joint or for the whole arm.
+    """What a motion would tell of one parameter, by joint or for the whole arm."""
 
-    Attributes:
-        deviation: The standard deviation that it resolves, in the parameter's unit. A fit's
-            intervals also allow for what the model simplifies.
-        bits: How often the motion halves that of the prior.
-    """
-
+    # The standard deviation that it resolves. A fit's also allows for what the model simplifies.
     deviation: Floats
-    bits: Floats
+    unit: str
+    bits: Floats  # How often the motion halves the prior's.
 
 
 @dataclass(frozen=True)
@@ -118,22 +115,8 @@ class Grade:
     advice: tuple[str, ...]
 
     def to_document(self) -> dict[str, object]:
-        units = {parameter.name: parameter.unit for parameter in FULL}
-        return {
-            "duration_s": self.duration_s,
-            "conditioning": dict(self.conditioning),
-            "information": {
-                name: {
-                    "deviation": each.deviation.tolist(),
-                    "unit": units[name],
-                    "bits": each.bits.tolist(),
-                }
-                for name, each in self.information.items()
-            },
-            "saturated_share": self.saturated_share.tolist(),
-            "dead_bands": self.dead_bands.tolist(),
-            "advice": list(self.advice),
-        }
+        document = msgspec.to_builtins(self, enc_hook=lambda array: array.tolist())
+        return {**document, "advice": list(self.advice)}
 
 
 def grade(motions: Sequence[Motion], values: Values | None = None, robot: Robot = SO101) -> Grade:
@@ -209,23 +192,16 @@ class LinearisedMotion:
 
     def block_means(self, candidates: Candidates) -> Floats:
         """Return the angles by joint, block and candidate, without the chatter in the gears."""
-        angles_rad = self._surrogate.predict(candidates)
-        count, size = len(angles_rad) // GRADE.samples_per_block, GRADE.samples_per_block
-        blocks_rad = angles_rad[: count * size].reshape(count, size, *angles_rad.shape[1:])
-        return np.asarray(blocks_rad[self._first_block :].mean(axis=1).swapaxes(0, 1))
+        means_rad = block_means(self._surrogate.predict(candidates), GRADE.samples_per_block)
+        return np.asarray(means_rad[self._first_block :].swapaxes(0, 1))
 
 
 @dataclass(frozen=True)
 class FisherSums:
-    """The sums over samples from which the Fisher information follows. They add across motions.
+    """The sums over samples from which the Fisher information follows. They add across motions."""
 
-    Attributes:
-        products: By joint, the weighted products of the probes' differences and the waves.
-        roughness: The weighted sum of the variance that a smooth model would not have.
-    """
-
-    products: Floats
-    roughness: float
+    products: Floats  # By joint, the weighted products of the probes' differences and the waves.
+    roughness: float  # The weighted sum of the variance that a smooth model would not have.
 
     def __add__(self, other: Self) -> Self:
         return type(self)(self.products + other.products, self.roughness + other.roughness)
@@ -312,20 +288,13 @@ def _unit_axes(space: Space) -> Values:
     return axes
 
 
-@cache
-def _wave_numbers(inputs: int) -> Floats:
-    return np.random.default_rng(0).standard_normal((inputs, GRADE.waves))
-
-
 def _waves(path_rad: Floats, speed_rad_s: Floats, joint: int) -> Floats:
     """Return random Fourier features of pose and direction, as a basis of the model's error."""
-    count = path_rad.shape[1]
-    scales_rad = np.full(count, GRADE.other_angle_scale_rad)
+    scales_rad = np.full(path_rad.shape[1], GRADE.other_angle_scale_rad)
     scales_rad[joint] = GRADE.own_angle_scale_rad
     direction = np.tanh(speed_rad_s / GRADE.turning_rad_s) / GRADE.direction_scale
-    phases = np.column_stack([path_rad / scales_rad, direction]) @ _wave_numbers(count + 1)
-    amplitude_rad = GRADE.discrepancy_rad / np.sqrt(GRADE.waves)
-    return np.asarray(amplitude_rad * np.hstack([np.cos(phases), np.sin(phases)]))
+    features = fourier_features(np.column_stack([path_rad / scales_rad, direction]), GRADE.waves)
+    return np.asarray(GRADE.discrepancy_rad / np.sqrt(GRADE.waves) * features)
 
 
 def _windows(robot: Robot, log: int, motion: Motion) -> Iterator[Window]:
@@ -365,7 +334,7 @@ def _forecast(windows: Sequence[Window], values: Values) -> tuple[dict[str, Info
     for name, deviation in after.items():
         if (free := deviation > 0).any():
             gain = np.divide(before[name], deviation, out=np.ones_like(deviation), where=free)
-            information[name] = Information(deviation, np.log2(gain))
+            information[name] = Information(deviation, space.parameters[name].unit, np.log2(gain))
     return information, forecast.shortfalls(covariance)
 
 

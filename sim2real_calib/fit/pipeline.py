@@ -43,51 +43,28 @@ from sim2real_calib.model.surrogate import Actuator, needs_compiling
 
 @dataclass(frozen=True)
 class ArmFit:
-    """All that a fit found, and all that a calibration folder is written from.
-
-    Attributes:
-        prior: What was known before it.
-        recordings: The logs, with notes on what was found in them.
-        fitted: How many of them, from the first, were fitted. The rest only validate.
-        usable_windows: All their usable motion.
-        windows: What was used of it.
-        seed: The search's.
-        calibration: The signs, and the full model's values.
-        signs: The evidence for the signs.
-        posterior: What is not known of the values.
-        intervals: Its summary, by parameter.
-        samples: Joint draws from it.
-        error_bound: The error that the full model leaves.
-        drop_in: The drop-in model's values.
-        spec: The drop-in model.
-        replays: All windows through the surrogates of both models.
-        scores: The held-out windows through the stock model and both fitted ones, in MuJoCo.
-        grade: How well the fitted motion excites the arm.
-        exclusions: Where the arm touched something, or samples were dropped.
-        acceleration_limits_rad_s2: By log, the firmware's limit, where it is not the published one.
-        learned: The residual, if one was asked for.
-    """
+    """All that a fit found, and all that a calibration folder is written from."""
 
     prior: ArmPrior
-    recordings: Sequence[Recording]
-    fitted: int
+    recordings: Sequence[Recording]  # The logs, with notes on what was found in them.
+    fitted: int  # How many of them, from the first, were fitted. The rest only validate.
     usable_windows: Sequence[Window]
-    windows: Sequence[Window]
+    windows: Sequence[Window]  # Those that were used.
     seed: int
-    calibration: Calibration
-    signs: Signs
+    calibration: Calibration  # The signs, and the full model's values.
+    signs: Signs  # The evidence for the signs.
     posterior: Posterior
-    intervals: Mapping[str, Interval]
-    samples: Values
-    error_bound: ErrorBound
+    intervals: Mapping[str, Interval]  # Its summary, by parameter.
+    samples: Values  # Joint draws from it.
+    error_bound: ErrorBound  # The error that the full model leaves.
     drop_in: Values
-    spec: mujoco.MjSpec
-    replays: Sequence[Replay]
-    scores: Sequence[Replay]
-    grade: Grade
-    exclusions: Sequence[Exclusion]
-    acceleration_limits_rad_s2: Mapping[int, float]
-    learned: Learned | None = None
+    spec: mujoco.MjSpec  # The drop-in model.
+    replays: Sequence[Replay]  # All windows through the surrogates of both models.
+    scores: Sequence[Replay]  # The held-out ones through those and the stock model, in MuJoCo.
+    grade: Grade  # How well the fitted motion excites the arm.
+    exclusions: Sequence[Exclusion]  # Where the arm touched something, or samples were dropped.
+    acceleration_limits_rad_s2: Mapping[int, float]  # By log, where it is not the published one.
+    learned: Learned | None = None  # The residual, if one was asked for.
 
 
 def fit_recordings(

@@ -19,22 +19,15 @@ from sim2real_calib.model.surrogate import Actuator, Candidates, Surrogate
 
 @dataclass(frozen=True)
 class ArmProblem:
-    """What a fit has settled so far, besides the parameters.
-
-    Attributes:
-        base: The rigid-body model.
-        pool: The threads that replay windows.
-        signs: Each joint's sign.
-        exclusions: The stretches of the logs that do not count.
-        acceleration_limits_rad_s2: By log, the firmware's limit, where it is not the parameter's.
-        surrogates: The windows that can be replayed, which ``linearised`` adds.
-    """
+    """What a fit has settled so far, besides the parameters."""
 
     base: BaseModel
-    pool: Executor
+    pool: Executor  # The threads that replay windows.
     signs: Floats
-    exclusions: Sequence[Exclusion] = ()
+    exclusions: Sequence[Exclusion] = ()  # The stretches of the logs that do not count.
+    # By log, the firmware's limit, where it is not the parameter's.
     acceleration_limits_rad_s2: Mapping[int, float] = field(default_factory=dict)
+    # The windows that can be replayed, which linearised() adds.
     surrogates: Mapping[Window, Surrogate] = field(default_factory=dict)
 
     def linearised(self, windows: Sequence[Window], values: Values) -> Self:

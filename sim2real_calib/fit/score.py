@@ -21,10 +21,7 @@ from sim2real_calib.logs.recording import Motion, Recording
 from sim2real_calib.logs.windows import Exclusion, Window
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import Calibration
-from sim2real_calib.model.replay import (
-    replay_full,
-    replay_mjcf,
-)
+from sim2real_calib.model.replay import replay_full, replay_mjcf
 
 MODELS = ("stock", "drop_in", "full")
 _MAIN_PARAMETERS = ("delay", "stiffness", "damping", "friction", "armature", "torque_limit")
@@ -123,10 +120,7 @@ def errors_deg(replays: Sequence[Replay], model: str) -> dict[str, float]:
     """Return the RMS error of each joint that was read and, as ``arm``, of all but the gripper."""
     errors = np.degrees(np.concatenate([replay.errors_rad(model) for replay in replays]))
     robot = replays[0].window.robot
-    columns = {
-        "arm": errors[:, robot.is_arm],
-        **dict(zip(robot.joint_names, errors.T, strict=True)),
-    }
+    columns = {"arm": errors[:, robot.is_arm]} | dict(zip(robot.joint_names, errors.T, strict=True))
     return {
         name: float(np.sqrt(np.nanmean(column**2)))
         for name, column in columns.items()
@@ -215,11 +209,8 @@ def spectra(replays: Sequence[Replay]) -> tuple[Floats, dict[str, Floats], dict[
     errors = {
         name: np.sqrt(np.mean(np.abs(x - measured) ** 2, axis=0)) for name, x in angles.items()
     }
-    return (
-        frequencies_hz,
-        errors,
-        {name: np.where(clear, x, np.nan) for name, x in responses.items()},
-    )
+    responses = {name: np.where(clear, x, np.nan) for name, x in responses.items()}
+    return frequencies_hz, errors, responses
 
 
 def _transforms(replay: Replay) -> Iterator[tuple[str, NDArray[np.complex128]]]:

@@ -14,7 +14,7 @@ from itertools import product
 import numpy as np
 
 from sim2real_calib.arm.sts3215 import RAD_PER_TICK
-from sim2real_calib.arrays import Floats
+from sim2real_calib.arrays import Floats, block_means
 from sim2real_calib.errors import InputError
 from sim2real_calib.fit.full_model import first_sample, fit_full
 from sim2real_calib.fit.prior import ArmPrior
@@ -122,9 +122,8 @@ def _fit_evidence(
         )
         # Every hypothesis answers for the same readings, whatever it took for contact.
         problem = problem.excluding(()).linearised(windows, estimate.values)
-        residuals_rad = np.concatenate(problem.least_squares(windows).residuals(estimate.values))[
-            :, loaded
-        ]
+        by_window = problem.least_squares(windows).residuals(estimate.values)
+        residuals_rad = np.concatenate(by_window)[:, loaded]
         sizes_rad.append(np.abs(residuals_rad[~np.isnan(residuals_rad)]))
     scale_rad = RAD_PER_TICK + np.median(sizes_rad, axis=1).min()
     losses = len(loaded) * np.log1p((np.array(sizes_rad) / scale_rad) ** 2).mean(axis=1)
@@ -134,15 +133,13 @@ def _fit_evidence(
 
 def _regression_evidence(base: BaseModel, windows: Sequence[Window], hypotheses: Floats) -> Floats:
     """Return the log evidence for each row of signs. A contact can mislead it."""
-    poses_rad, errors_rad, terms = map(
-        np.concatenate, zip(*map(_block_means, windows), strict=True)
-    )
+    poses_rad, errors_rad, terms = map(np.concatenate, zip(*map(_blocks, windows), strict=True))
     if np.isnan(errors_rad).all():
         return np.zeros(len(hypotheses))
     return np.array([_regress(base, signs, poses_rad, errors_rad, terms) for signs in hypotheses])
 
 
-def _block_means(window: Window) -> tuple[Floats, Floats, Floats]:
+def _blocks(window: Window) -> tuple[Floats, Floats, Floats]:
     """Return each block's pose, its tracking error, and the terms of motion that explain that."""
     motion, step_s, loaded = window.motion, SIGNS.step_s, window.robot.gravity_loaded
     angles_rad = motion.readings_at(motion.steps_s(step_s))
@@ -158,8 +155,8 @@ def _block_means(window: Window) -> tuple[Floats, Floats, Floats]:
     errors_rad[((rows - last_moved) * step_s > SIGNS.fresh_s) | (directions == 0)] = np.nan
 
     def means(values: Floats) -> Floats:
-        whole = values[len(values) % SIGNS.block_steps or SIGNS.block_steps :]
-        return np.asarray(whole.reshape(-1, SIGNS.block_steps, *values.shape[1:]).mean(axis=1))
+        first = len(values) % SIGNS.block_steps or SIGNS.block_steps
+        return block_means(values[first:], SIGNS.block_steps)
 
     return means(angles_rad), means(errors_rad)[:, loaded], means(terms)[:, loaded]
 

@@ -1,8 +1,6 @@
 """The full model, for a MuJoCo loop of your own."""
 
 import math
-from os import PathLike
-from pathlib import Path
 
 import mujoco
 import numpy as np
@@ -10,6 +8,7 @@ import numpy as np
 from sim2real_calib.arrays import Floats, Ints
 from sim2real_calib.compiling import compiled
 from sim2real_calib.errors import InputError
+from sim2real_calib.files import PathLike
 from sim2real_calib.model import lanes, servo_law
 from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.model.lanes import WIDTH, Table, table_dtype
@@ -96,16 +95,9 @@ class CorrectedServos(Servos):
     """
 
     def __init__(
-        self,
-        model: mujoco.MjModel,
-        data: mujoco.MjData,
-        folder: str | PathLike[str],
-        prefix: str = "",
+        self, model: mujoco.MjModel, data: mujoco.MjData, folder: PathLike, prefix: str = ""
     ) -> None:
-        self._calibration, self._residual = (
-            Calibration.load(Path(folder)),
-            Residual.load(Path(folder)),
-        )
+        self._calibration, self._residual = Calibration.load(folder), Residual.load(folder)
         super().__init__(model, data, self._calibration, prefix)
         self._corrector: Corrector | None = None
         self._unseen_rad: Floats | None = None

@@ -35,7 +35,8 @@ _FUSED = ("contract",)  # Permits fused multiply-adds, and no reordering.
 
 
 def table_dtype(names: Sequence[str]) -> np.dtype[np.void]:
-    return np.dtype([(name, np.float32, WIDTH) for name in names])
+    """Return a record with a field of lanes for each name, however often it is given."""
+    return np.dtype([(name, np.float32, WIDTH) for name in dict.fromkeys(names)])
 
 
 class _LanesType(types.Type):

@@ -5,7 +5,6 @@ The band joins two things: the error that the fit left, and the spread of the po
 
 import copy
 from dataclasses import dataclass, replace
-from os import PathLike
 from pathlib import Path
 from typing import Self
 
@@ -15,6 +14,7 @@ from mujoco import rollout
 
 from sim2real_calib.arrays import Floats
 from sim2real_calib.estimation.parameters import Values
+from sim2real_calib.files import PathLike
 from sim2real_calib.logs.recording import (
     Motion,
     Recording,
@@ -79,7 +79,7 @@ class ErrorBound:
 
 
 def predict(
-    folder: str | PathLike[str], recording: Recording, band: bool = False
+    folder: PathLike, recording: Recording, band: bool = False
 ) -> tuple[Floats, dict[str, Floats]]:
     """Return the log's times and the full model's ``<joint>_pos``, in the arm's frame.
 
@@ -100,7 +100,11 @@ def predict(
     angles_rad = np.concatenate([replay(each) for each in split_episodes(recording, motion)])
     columns = {"pos": angles_rad}
     if band:
-        half_rad = _half_width_rad(folder, base, calibration, replace(motion, readings=angles_rad))
+        mounting = Mounting(calibration.signs, calibration.offsets_rad, payload_kg=0)
+        surrogate = Surrogate(base, mounting, replace(motion, readings=angles_rad))
+        members_rad = surrogate.predict(Candidates(load_members(folder, calibration), "full"))
+        bound = ErrorBound.stored_in(load_servo_manifest(folder))
+        half_rad = np.hypot(bound.along(motion.time_s, angles_rad), unknown_rad(members_rad))
         columns |= {"low": angles_rad - half_rad, "high": angles_rad + half_rad}
     return motion.time_s, {
         f"{joint}_{kind}": values[:, index]
@@ -146,17 +150,6 @@ def load_members(folder: str | Path, calibration: Calibration) -> Values:
     """Return the band's posterior samples, less the payload that so101.xml already carries."""
     members = {name: rows[: BAND.members] for name, rows in load_samples(folder).items()}
     return members | {"payload": members["payload"] - calibration.values["payload"]}
-
-
-def _half_width_rad(
-    folder: str | Path, base: BaseModel, calibration: Calibration, predicted: Motion
-) -> Floats:
-    """Return the band's, about a motion whose readings are the full model's prediction."""
-    members = load_members(folder, calibration)
-    surrogate = Surrogate(base, Mounting(calibration.signs, calibration.offsets_rad, 0), predicted)
-    spread_rad = unknown_rad(surrogate.predict(Candidates(members, "full")))
-    bound = ErrorBound.stored_in(load_servo_manifest(folder))
-    return np.asarray(np.hypot(bound.along(predicted.time_s, predicted.readings), spread_rad))
 
 
 def unknown_rad(members_rad: Floats | Singles) -> Floats:

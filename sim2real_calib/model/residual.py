@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from sim2real_calib.arrays import Bools, Floats, rms
 from sim2real_calib.errors import InputError
+from sim2real_calib.files import PathLike
 from sim2real_calib.logs.recording import Motion, interpolate
 from sim2real_calib.model.calibration import RESIDUAL_NAME, load_arrays
 
@@ -49,23 +50,16 @@ class Residual:
     """What to add to each predicted channel: a sum of Gaussians over the model's recent past.
 
     It never sees a reading, and nothing of it goes back into the simulation.
-
-    Attributes:
-        projection: From a row of ``_states`` to the features.
-        centres: The features of samples that it learned from, a row for each Gaussian.
-        reach_scales: For each feature, one over the distance within which the data count as near.
-        scales: By channel and feature, one over the Gaussians' width. Zero ignores the feature.
-        weights: By channel and centre. A channel that is not corrected has zeros.
     """
 
-    projection: Floats
-    centres: Floats
-    reach_scales: Floats
-    scales: Floats
-    weights: Floats
+    projection: Floats  # From a row of _states to the features.
+    centres: Floats  # The features of samples that it learned from, a row for each Gaussian.
+    reach_scales: Floats  # By feature, one over the distance within which the data count as near.
+    scales: Floats  # By channel and feature, one over the Gaussians' width. Zero ignores a feature.
+    weights: Floats  # By channel and centre. A channel that is not corrected has zeros.
 
     @classmethod
-    def load(cls, folder: str | Path) -> Self | None:
+    def load(cls, folder: PathLike) -> Self | None:
         """Return the calibration folder's residual, if it has one."""
         if not (path := Path(folder) / RESIDUAL_NAME).exists():
             return None
@@ -115,34 +109,21 @@ class Corrector:
 
 @dataclass(frozen=True)
 class Predicted:
-    """Unbroken motion beside a model's prediction, with any number of commands and channels.
+    """Unbroken motion beside a model's prediction, with any number of commands and channels."""
 
-    Attributes:
-        motion: Gives the commands and the times.
-        predicted: By time and channel, with the fitted parameters.
-        readings: Likewise, with NaN where one does not count.
-    """
-
-    motion: Motion
-    predicted: Floats
-    readings: Floats
+    motion: Motion  # Gives the commands and the times.
+    predicted: Floats  # By time and channel, with the fitted parameters.
+    readings: Floats  # Likewise, with NaN where one does not count.
 
 
 @dataclass(frozen=True)
 class Learned:
-    """A residual, and its trial on the held-out stretches, by channel.
+    """A residual, and its trial on the held-out stretches, by channel."""
 
-    Attributes:
-        residual: Corrects the channels that were kept. None if there are none.
-        kept: Whether the correction lowered the held-out error by more than luck would.
-        rms_before: The held-out error of the model alone. NaN for a channel that was not read.
-        rms_after: With the correction, whether or not it was then kept.
-    """
-
-    residual: Residual | None
-    kept: Bools
-    rms_before: Floats
-    rms_after: Floats
+    residual: Residual | None  # Corrects the channels that were kept. None if there are none.
+    kept: Bools  # Whether the correction lowered the held-out error by more than luck would.
+    rms_before: Floats  # The error of the model alone. NaN for a channel that was not read.
+    rms_after: Floats  # With the correction, whether or not it was then kept.
 
 
 def learn(fitted: Sequence[Predicted], held_out: Sequence[Predicted]) -> Learned:
@@ -247,9 +228,8 @@ def _clearly_lower(before: Floats, after: Floats) -> bool:
     before, after = before[read := np.isfinite(before)], after[read]
     if len(before) < RESIDUAL.blocks:
         return False
-    gains = np.array(
-        [block.mean() for block in np.array_split(before**2 - after**2, RESIDUAL.blocks)]
-    )
+    blocks = np.array_split(before**2 - after**2, RESIDUAL.blocks)
+    gains = np.array([block.mean() for block in blocks])
     luck = RESIDUAL.students_t * gains.std(ddof=1) / np.sqrt(RESIDUAL.blocks)
     return bool(gains.mean() > luck and rms(after) < (1 - RESIDUAL.min_gain) * rms(before))
 

@@ -30,7 +30,7 @@ STEP_S = 0.004  # Derived: under the 5 ms to which the servo law is stable.
 _KNOT_STEPS = 5  # Tuned by judgement: the loads are linear over this many steps.
 _DROP_IN_LEAD_STEPS = 0.5  # Derived: MuJoCo takes a command at a step's start, not as its mean.
 
-_DROP_IN = (
+TORQUE_TERMS = (
     "stiffness",
     "motor_damping",
     "torque_limit",
@@ -39,37 +39,18 @@ _DROP_IN = (
     "drag",
     "friction",
     "armature",
-    "goal_scale",
-    "goal_bias",
-    "speed_gain",
 )
+"""The drop-in's. Without a load, scaling all of these alike leaves a joint's motion as it is."""
+_DROP_IN = (*TORQUE_TERMS, "goal_scale", "goal_bias", "speed_gain")
 _POSITION_TERMS = {"speed_gain": np.zeros(1), "goal_lag": np.full(1, 1e-9)}
 """The exports' position actuators add these to the drop-in's. At these values they do nothing."""
-_LINK = (
-    "delay_steps",
-    "goal_rad",
-    "angle_rad",
-    "speed_rad_s",
-    "torque_nm",
-    "load_nm",
-    "load_step_nm",
-)
+_INPUTS = ("delay_steps", "goal_rad")
+_LINK = ("angle_rad", "speed_rad_s", "torque_nm", "load_nm", "load_step_nm")
 _FULL_STATE = (*State._fields, "drive_nm", "impulse_nms")
 _DROP_IN_STATE = ("filtered_goal_rad", "next_speed_rad_s", "speed_step_rad_s")
+_FILTERS = ("motor_gain", "goal_memory")
 _JOINT = table_dtype(
-    [
-        *dict.fromkeys(
-            [
-                *_LINK,
-                *Servo._fields,
-                *_FULL_STATE,
-                *_DROP_IN,
-                *_DROP_IN_STATE,
-                "motor_gain",
-                "goal_memory",
-            ]
-        )
-    ]
+    [*_INPUTS, *_LINK, *Servo._fields, *_FULL_STATE, *_DROP_IN, *_DROP_IN_STATE, *_FILTERS]
 )
 _VALUE = table_dtype(["value"])
 

@@ -92,14 +92,10 @@ class Statics:
 
 
 class Relief:
-    """Stops blocked joints from pushing, without dropping what they carry.
-
-    Attributes:
-        joints: Those that have been relieved.
-    """
+    """Stops blocked joints from pushing, without dropping what they carry."""
 
     def __init__(self, statics: Statics) -> None:
-        self.joints: set[int] = set()
+        self.joints: set[int] = set()  # Those that have been relieved.
         self._statics = statics
         self._lifted_at_rad: dict[int, tuple[float, float]] = {}  # The position and the goal.
 

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self, get_args, get_origin
 
 import numpy as np
 import yaml
@@ -59,25 +59,6 @@ QUIRKS = (
 """The other side of each behaviour on which public sources disagree or are silent."""
 
 _MAX_STRETCH_RAD = math.radians(10)  # How far a rest pose may push a stop out.
-_BOUNDS = {
-    "supply_v": (3.0, 15.0),
-    "p_gain": (1, 254),
-    "d_gain": (0, 254),
-    "acceleration": (0, 254),
-    "payload_kg": (0.0, 2.0),
-    "table_height_m": (-2.0, 0.0),
-    "offset_rad": (-3.2, 3.2),
-    "range_rad": (0.5, 7.0),
-    "middle_ticks": (0, TICKS_PER_TURN - 1),
-    "rest_rad": (-3.0, 3.0),
-    "delay_s": (0.0, 0.25),
-    "strength": (0.1, 2.0),
-    "friction_nm": (0.02, 5.0),
-    "load_friction": (0.0, 0.6),
-    "viscous_nms_rad": (0.0, 5.0),
-    "armature_kgm2": (0.005, 0.2),
-    "backlash_rad": (0.0, 0.1),
-}
 
 type _Mounting = dict[str, Any]
 
@@ -86,35 +67,25 @@ type _Mounting = dict[str, Any]
 class HiddenJoint:
     """One servo and its mounting. Torques and inertias are those at the output shaft.
 
-    Attributes:
-        offset_rad: Model angle = sign × reported angle + offset. The gripper's is near 1,
-            because the model's zero is at the closed end of its range.
-        sign: 1 or -1.
-        delay_s: From a goal's arrival to its use, rounded to whole milliseconds.
-        strength: The motor's conductance, relative to the nominal winding.
-        friction_nm: Dry friction without load. It sticks.
-        load_friction: Further dry friction, as a share of the torque that the gears carry.
-        viscous_nms_rad: Mechanical damping, without back-EMF.
-        armature_kgm2: The inertia of rotor and gears.
-        backlash_rad: The whole play between gears and output shaft.
-        range_rad: The width of LeRobot's range, whose middle is the offset. A whole turn or more
-            is stored as 0..4095. With None, the range ends at the stop nearest to the rest pose.
-        middle_ticks: What the servo reads in the middle of that range.
-        rest_rad: The model angle at which the arm is found.
+    Here and in ``HiddenArm``, a number is annotated with the least and the most that it may be.
     """
 
-    offset_rad: float
+    # Model angle = sign × reported angle + offset. The gripper's is near 1, because the model's
+    # zero is at the closed end of its range.
+    offset_rad: Annotated[float, -3.2, 3.2]
     sign: int
-    delay_s: float
-    strength: float
-    friction_nm: float
-    load_friction: float
-    viscous_nms_rad: float
-    armature_kgm2: float
-    backlash_rad: float
-    range_rad: float | None
-    middle_ticks: int
-    rest_rad: float
+    delay_s: Annotated[float, 0.0, 0.25]  # From a goal's arrival to its use, in whole milliseconds.
+    strength: Annotated[float, 0.1, 2.0]  # The motor's conductance, relative to the nominal one.
+    friction_nm: Annotated[float, 0.02, 5.0]  # Dry friction without load. It sticks.
+    load_friction: Annotated[float, 0.0, 0.6]  # More of it, as a share of the gears' load.
+    viscous_nms_rad: Annotated[float, 0.0, 5.0]  # Mechanical damping, without back-EMF.
+    armature_kgm2: Annotated[float, 0.005, 0.2]  # The inertia of rotor and gears.
+    backlash_rad: Annotated[float, 0.0, 0.1]  # The whole play between gears and output shaft.
+    # The width of LeRobot's range, whose middle is the offset. A whole turn or more is stored as
+    # 0..4095. With None, the range ends at the stop nearest to the rest pose.
+    range_rad: Annotated[float | None, 0.5, 7.0]
+    middle_ticks: Annotated[int, 0, TICKS_PER_TURN - 1]  # The reading in the middle of that range.
+    rest_rad: Annotated[float, -3.0, 3.0]  # The model angle at which the arm is found.
 
     def __post_init__(self) -> None:
         _check_bounds(self)
@@ -128,26 +99,16 @@ class HiddenArm:
 
     Example:
         ``HiddenArm.from_seed(3).changed(supply_v=5, joints={"elbow_flex": {"sign": -1}})``
-
-    Attributes:
-        supply_v: Up to 8 V the arm has 7.4 V servos, and above that 12 V ones.
-        p_gain: The P_Coefficient register.
-        d_gain: The D_Coefficient register.
-        acceleration: The Maximum_Acceleration register: 50 when new, 254 after LeRobot.
-        payload_kg: A point mass at the tool tip.
-        table_height_m: The table's top, in the base's frame.
-        joints: By name, in the order of ``JOINTS``.
-        quirks: Any of ``QUIRKS``.
     """
 
-    supply_v: float
-    p_gain: int
-    d_gain: int
-    acceleration: int
-    payload_kg: float
-    table_height_m: float
-    joints: Mapping[str, HiddenJoint]
-    quirks: Sequence[str] = ()
+    supply_v: Annotated[float, 3.0, 15.0]  # Up to 8 V it has 7.4 V servos, and above that 12 V.
+    p_gain: Annotated[int, 1, 254]  # The P_Coefficient register.
+    d_gain: Annotated[int, 0, 254]  # The D_Coefficient register.
+    acceleration: Annotated[int, 0, 254]  # Maximum_Acceleration: 50 when new, 254 after LeRobot.
+    payload_kg: Annotated[float, 0.0, 2.0]  # A point mass at the tool tip.
+    table_height_m: Annotated[float, -2.0, 0.0]  # The table's top, in the base's frame.
+    joints: Mapping[str, HiddenJoint]  # By name, in the order of JOINTS.
+    quirks: Sequence[str] = ()  # Any of QUIRKS.
 
     def __post_init__(self) -> None:
         _check_bounds(self)
@@ -270,8 +231,8 @@ class HiddenArm:
 def _draw_mountings(rng: np.random.Generator) -> dict[str, _Mounting]:
     """Return each joint's ``offset_rad``, ``range_rad``, ``middle_ticks`` and ``rest_rad``.
 
-    The spreads follow 25 owners' public calibration files, and the first frames of public data
-    sets. docs/virtual-arm.md has them as a table.
+    Each number here is tuned on 25 owners' public calibration files, or on the first frames of
+    public data sets. Each is used once, and docs/virtual-arm.md has them as a table.
     """
     pan_short_deg = 0 if rng.random() < 1 / 3 else min(rng.exponential(30), 100)
     wrist_short_deg = rng.uniform(10, 30) if rng.random() < 0.05 else rng.normal(0, 4.5)
@@ -298,6 +259,7 @@ def _draw_mountings(rng: np.random.Generator) -> dict[str, _Mounting]:
 
 
 def _roll(rng: np.random.Generator) -> _Mounting:
+    """Its sweep is tuned on the owners' files, and its homing and rest by judgement."""
     low_deg, high_deg = STOPS_DEG["wrist_roll"]
     near_stop_deg = rng.choice([low_deg + rng.uniform(0, 25), high_deg - rng.uniform(0, 25)])
     rest_deg = float(near_stop_deg) if rng.random() < 1 / 6 else rng.uniform(-100, 100)
@@ -321,13 +283,12 @@ def _mounting(offset_deg: float, range_rad: float | None, rest_deg: float) -> _M
 
 
 def _check_bounds(record: HiddenArm | HiddenJoint) -> None:
-    for name, (low, high) in _BOUNDS.items():
-        value, whole = getattr(record, name, low), isinstance(low, int)
-        if name == "range_rad" and value is None:
-            continue
-        if not isinstance(value, int if whole else int | float) or not low <= value <= high:
-            kind = "a whole number" if whole else "a number"
-            raise InputError(f"{name} must be {kind} from {low} to {high}, not {value!r}")
+    for field in fields(record):
+        if get_origin(field.type) is Annotated:
+            (kind, low, high), value = get_args(field.type), getattr(record, field.name)
+            if not isinstance(value, kind | int) or not (value is None or low <= value <= high):
+                what = "a whole number" if kind is int else "a number"
+                raise InputError(f"{field.name} must be {what} from {low} to {high}, not {value!r}")
 
 
 def _known(values: object, names: Mapping[str, object]) -> Mapping[str, object]:

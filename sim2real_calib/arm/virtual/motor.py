@@ -35,34 +35,20 @@ class JointTruth:
 
     A plain position actuator has no counterpart for the last four, nor for the acceleration
     profile, so its best fit absorbs them into its delay, damping and friction.
-
-    Attributes:
-        offset_rad: Model angle = sign × reported angle + offset.
-        sign: 1 or -1.
-        delay_s: Transport delay alone, without the profile's lag.
-        stiffness_nm_rad: The P term.
-        damping_nms_rad: Back-EMF plus mechanical damping.
-        friction_nm: Dry friction without load.
-        armature_kgm2: The inertia of rotor and gears.
-        torque_limit_nm: Stall torque at the duty limit.
-        backlash_rad: The whole play.
-        load_friction: Further dry friction, as a share of the load.
-        derivative_nms_rad: The D term, which acts on the rate of the tracking error.
-        startup_nm: The constant push that the firmware adds to any error.
     """
 
-    offset_rad: float
+    offset_rad: float  # Model angle = sign × reported angle + offset.
     sign: int
-    delay_s: float
-    stiffness_nm_rad: float
-    damping_nms_rad: float
-    friction_nm: float
-    armature_kgm2: float
-    torque_limit_nm: float
-    backlash_rad: float
-    load_friction: float
-    derivative_nms_rad: float
-    startup_nm: float
+    delay_s: float  # Transport delay alone, without the profile's lag.
+    stiffness_nm_rad: float  # The P term.
+    damping_nms_rad: float  # Back-EMF plus mechanical damping.
+    friction_nm: float  # Dry friction without load.
+    armature_kgm2: float  # The inertia of rotor and gears.
+    torque_limit_nm: float  # Stall torque at the duty limit.
+    backlash_rad: float  # The whole play.
+    load_friction: float  # Further dry friction, as a share of the load.
+    derivative_nms_rad: float  # The D term, which acts on the rate of the tracking error.
+    startup_nm: float  # The constant push that the firmware adds to any error.
 
 
 def truth(hidden: HiddenArm) -> dict[str, JointTruth]:

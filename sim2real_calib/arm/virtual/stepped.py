@@ -70,16 +70,10 @@ class SteppedBus:
 
 @dataclass(frozen=True)
 class Playback:
-    """A log in the arm's frame. At each stamp the joints were read, and then the command was sent.
+    """A log in the arm's frame. At each stamp the joints were read, and then a command sent."""
 
-    Attributes:
-        time_s: From zero, on the firmware's millisecond grid.
-        commands_rad: As sent, so rounded to ticks.
-        positions_rad: As read.
-    """
-
-    time_s: Floats
-    commands_rad: Floats
+    time_s: Floats  # From zero, on the firmware's millisecond grid.
+    commands_rad: Floats  # As sent, so rounded to ticks.
     positions_rad: Floats
 
 
