@@ -52,11 +52,8 @@ class BridgeSettings:
     def __post_init__(self) -> None:
         if not 50 <= self.rate_hz <= 250:
             raise InputError(f"the rate must be 50 to 250 Hz, not {self.rate_hz:g}")
-        if (
-            not (least_s := CYCLE.least_timeout_cycles / self.rate_hz)
-            <= self.command_timeout_s
-            <= 5
-        ):
+        least_s = CYCLE.least_timeout_cycles / self.rate_hz
+        if not least_s <= self.command_timeout_s <= 5:
             raise InputError(
                 f"at {self.rate_hz:g} Hz the command timeout must be {least_s:g} to 5 s, not "
                 f"{self.command_timeout_s:g}"
