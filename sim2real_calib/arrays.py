@@ -16,6 +16,12 @@ def rms(errors: Floats) -> Floats:
     return np.asarray(np.sqrt(np.nansum(errors**2, axis=0) / np.where(counts, counts, np.nan)))
 
 
+def runs(flags: Bools) -> list[slice]:
+    """Return each unbroken run of true flags."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    return [slice(*pair) for pair in edges.reshape(-1, 2)]
+
+
 def block_means[T: np.floating](rows: NDArray[T], width: int) -> NDArray[T]:
     """Return the mean of each ``width`` rows in turn. Any that are left at the end are dropped."""
     count = len(rows) // width

@@ -21,9 +21,6 @@ from sim2real_calib.errors import CalibError, InputError
 FEEDBACK_ADDRESS = 56
 FEEDBACK_SIZE = 15
 
-LEROBOT_ACCELERATION = 254
-"""What LeRobot writes to the Acceleration register on connecting, in 100 ticks/s²."""
-
 _MODEL_NUMBER = 777
 _RETRIES = 2  # Tuned by judgement.
 _QUIET_S = 0.05  # Derived: LeRobot's timeout.

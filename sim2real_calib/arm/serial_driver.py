@@ -9,11 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from sim2real_calib.arm.bus import LEROBOT_ACCELERATION, Bus, BusError, Feedback
+from sim2real_calib.arm.bus import Bus, BusError, Feedback
 from sim2real_calib.arm.driver import SLOWEST_RAD_S, Health, Inspection, Reading, ServoAlarm, Servos
 from sim2real_calib.arm.lerobot_calibration import RECALIBRATE, ArmCalibration, JointCalibration
 from sim2real_calib.arm.so101 import JOINTS
-from sim2real_calib.arm.sts3215 import RAD_PER_TICK, RAM_ADDRESSES, REGISTERS, TICKS_PER_TURN, Alarm
+from sim2real_calib.arm.sts3215 import (
+    ACCELERATION_UNIT_RAD_S2,
+    LEROBOT_ACCELERATION,
+    RAD_PER_TICK,
+    RAM_ADDRESSES,
+    REGISTERS,
+    TICKS_PER_TURN,
+    Alarm,
+    duty_per_rad,
+)
 from sim2real_calib.arrays import Floats
 
 type Registers = Mapping[str, int]
@@ -153,9 +162,9 @@ def describe_servos(document: Mapping[str, Any]) -> Servos:
     return Servos(
         half_range_rad=calibration.half_range_rad,
         roll_was_swept=calibration.roll_was_swept,
-        duty_per_rad=values["P_Coefficient"] / 4000 / RAD_PER_TICK,
+        duty_per_rad=duty_per_rad(values["P_Coefficient"]),
         overload_duty=np.minimum(overload_duty, values["Torque_Limit"] / 1000),
-        acceleration_rad_s2=100 * RAD_PER_TICK * values["Acceleration"],
+        acceleration_rad_s2=ACCELERATION_UNIT_RAD_S2 * values["Acceleration"],
         held_goal_rad=np.where(holding, calibration.to_rad(values["Goal_Position"]), np.nan),
         torque_limits=tuple(
             f"Its {_stated(servo, 'Torque_Limit')} and its {_stated(servo, 'Overload_Torque')}, "

@@ -1,11 +1,26 @@
-"""The STS3215 servo: its encoder, and its registers under LeRobot's names."""
+"""The STS3215 servo: its encoder, its drive, and its registers under LeRobot's names."""
 
 import math
 from enum import IntFlag
 from typing import NamedTuple
 
+from sim2real_calib.arrays import Floats, Ints
+
 TICKS_PER_TURN = 4096
 RAD_PER_TICK = math.tau / TICKS_PER_TURN
+
+# Physical, from Feetech's memory table and LeRobot's source.
+ACCELERATION_UNIT_RAD_S2 = 100 * RAD_PER_TICK
+FACTORY_ACCELERATION = 50
+LEROBOT_ACCELERATION = 254  # What it writes to the Acceleration register on connecting.
+# Physical, from BAM's bench fits. They give 0.45 to 0.55 N·m/V at stall, for both windings.
+MAX_DUTY = 0.97
+STALL_NM_V = 0.46
+
+
+def duty_per_rad(p_coefficient: Floats | Ints) -> Floats:
+    """Return the P term's drive. The firmware's duty, in ‰, is P × the error in ticks / 4."""
+    return p_coefficient / 4000 / RAD_PER_TICK
 
 
 class Register(NamedTuple):

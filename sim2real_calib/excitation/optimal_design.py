@@ -46,14 +46,14 @@ def refined_design(folder: Path) -> Design:
     Raises:
         InputError: The folder holds no calibration with a posterior.
     """
-    calibration, samples = Calibration.load(folder), load_samples(folder)
+    manifest = load_servo_manifest(folder)
+    calibration, samples = Calibration.from_manifest(manifest, folder), load_samples(folder)
     space = space_about(calibration.values)
     try:
         covariance = _covariance(space, samples)
     except (KeyError, ValueError) as error:
         raise InputError(f"{folder / SAMPLES_NAME} does not hold the model's samples") from error
-    logs = load_servo_manifest(folder).logs
-    fitted_registers = [log.registers for log in logs if log.registers and log.fitted_s]
+    fitted_registers = [log.registers for log in manifest.logs if log.registers and log.fitted_s]
 
     def design(arm: ArmDescription) -> list[Piece]:
         if joints := ", ".join(SO101.names_of(calibration.signs < arm.signs)):

@@ -39,22 +39,13 @@ ALIGNMENT = AlignmentConfig()
 
 @dataclass(frozen=True)
 class Alignment:
-    """What the poses say of each joint. Model angle = sign × reported angle + offset.
-
-    Attributes:
-        signs: 1 or -1.
-        offsets_rad: Within half a turn of zero.
-        sigmas_rad: Each offset's standard deviation.
-        readings_rad: The reported angles, by pose and joint.
-        calibration: The LeRobot calibration under which they were read. They hold for no other.
-        robot: Whose alignment poses they are.
-    """
+    """What the poses say of each joint. Model angle = sign × reported angle + offset."""
 
     signs: Floats
-    offsets_rad: Floats
-    sigmas_rad: Floats
-    readings_rad: Floats
-    calibration: ArmCalibration | None = None
+    offsets_rad: Floats  # Within half a turn of zero.
+    sigmas_rad: Floats  # Each offset's standard deviation.
+    readings_rad: Floats  # The reported angles, by pose and joint.
+    calibration: ArmCalibration | None = None  # LeRobot's at the time. They hold for no other.
     robot: Robot = SO101
 
     @classmethod

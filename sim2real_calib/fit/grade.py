@@ -95,24 +95,16 @@ class Information:
 
 @dataclass(frozen=True)
 class Grade:
-    """How well some motion excites an arm. Arrays have an entry for each joint.
+    """How well some motion excites an arm. Arrays have an entry for each joint."""
 
-    Attributes:
-        duration_s: Of all the motion.
-        conditioning: The condition numbers of the logged joints' covariance of ``commands``,
-            ``angles`` and ``speeds``. Each is 1 if all move as much, and independently.
-        information: By parameter, from the most informative ``GRADE.sample_s`` of the motion.
-        saturated_share: The time for which the goal is so far off that it asks for full torque.
-        dead_bands: The commands' amplitude, over the error that friction and play can hide.
-        advice: A sentence for each thing that is missing.
-    """
-
-    duration_s: float
+    duration_s: float  # Of all the motion.
+    # The condition numbers of the logged joints' covariance of "commands", "angles" and "speeds".
+    # Each is 1 if all move as much, and independently.
     conditioning: Mapping[str, float]
-    information: Mapping[str, Information]
-    saturated_share: Floats
-    dead_bands: Floats
-    advice: tuple[str, ...]
+    information: Mapping[str, Information]  # By parameter, from GRADE.sample_s of the motion.
+    saturated_share: Floats  # The time for which the goal is so far off that it asks full torque.
+    dead_bands: Floats  # The commands' amplitude, over the error that friction and play can hide.
+    advice: tuple[str, ...]  # A sentence for each thing that is missing.
 
     def to_document(self) -> dict[str, object]:
         document = msgspec.to_builtins(self, enc_hook=lambda array: array.tolist())

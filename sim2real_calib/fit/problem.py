@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from sim2real_calib.arm.sts3215 import RAD_PER_TICK
-from sim2real_calib.arrays import Bools, Floats
+from sim2real_calib.arrays import Floats, runs
 from sim2real_calib.estimation.optimiser import Prediction, Problem, Target
 from sim2real_calib.estimation.parameters import Values
 from sim2real_calib.logs.recording import moving_average
@@ -114,7 +114,7 @@ def contacts_in(
     still = steps_rad < CONTACT.still_rad_s * period_s
     # A grasp says nothing of the arm, so the two are searched apart.
     for own in (excess * robot.is_arm, excess * robot.is_gripper):
-        for rows in _runs(own.max(axis=1) > CONTACT.release_share):
+        for rows in runs(own.max(axis=1) > CONTACT.release_share):
             if own[rows].max() > 1:
                 joint = int(own[rows].max(axis=0).argmax())
                 sizes_rad = np.abs(pushed_rad[rows, joint])
@@ -142,8 +142,3 @@ def merge(exclusions: Iterable[Exclusion]) -> list[Exclusion]:
         else:
             merged.append(new)
     return merged
-
-
-def _runs(flags: Bools) -> list[slice]:
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
-    return [slice(*pair) for pair in edges.reshape(-1, 2)]

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from sim2real_calib.arm import sts3215
 from sim2real_calib.arm.robot import Robot
 from sim2real_calib.arm.so101 import SO101
-from sim2real_calib.arm.sts3215 import RAD_PER_TICK
+from sim2real_calib.arm.sts3215 import ACCELERATION_UNIT_RAD_S2, RAD_PER_TICK
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
 from sim2real_calib.estimation.parameters import Parameter, Values
@@ -19,15 +20,9 @@ from sim2real_calib.logs.recording import Registers
 type Assumptions = Mapping[tuple[str, str], tuple[float, float]]
 """A value and its standard deviation, by joint (empty for all of them) and parameter."""
 
-# Physical, from Feetech's memory table and LeRobot's source.
-ACCELERATION_UNIT_RAD_S2 = 100 * RAD_PER_TICK
-LEROBOT_ACCELERATION_RAD_S2 = 254 * ACCELERATION_UNIT_RAD_S2
-FACTORY_ACCELERATION_RAD_S2 = 50 * ACCELERATION_UNIT_RAD_S2
-_GRIPPER_DUTY = 0.5
-# Physical, from BAM's bench fits. They give 0.45 to 0.55 N·m/V at stall, for both windings.
-_MAX_DUTY = 0.97
-_STALL_NM_V = 0.46
-
+LEROBOT_ACCELERATION_RAD_S2 = sts3215.LEROBOT_ACCELERATION * ACCELERATION_UNIT_RAD_S2
+FACTORY_ACCELERATION_RAD_S2 = sts3215.FACTORY_ACCELERATION * ACCELERATION_UNIT_RAD_S2
+_GRIPPER_DUTY = 0.5  # Physical: LeRobot's cap.
 NO_PROFILE_RAD_S2 = 3000.0  # Derived: the target then reaches its top speed within one step.
 MOTOR_LAG_S = 0.01  # Derived: any less, and the drop-in's torque rate would depend on the timestep.
 
@@ -107,15 +102,13 @@ def full_priors(
     priors = with_true_commands(priors, rounded=False)
 
     def column(name: str, least: int = 0) -> Floats:
-        return np.array(
-            [max(registers[joint][name], least) for joint in robot.joint_names], dtype=float
-        )
+        return np.array([max(registers[joint][name], least) for joint in robot.joint_names], float)
 
-    # The firmware's duty, in ‰, is P × error / 4 + D × its change over DTs ms / 8, in ticks.
-    gain, stall_nm = column("P_Coefficient", 1), _STALL_NM_V * supply_v
-    duty_per_rad = gain / 4000 / RAD_PER_TICK
-    duty_limit = (column("Torque_Limit", 50) / 1000).clip(max=_MAX_DUTY)
+    gain, stall_nm = column("P_Coefficient", 1), sts3215.STALL_NM_V * supply_v
+    duty_per_rad = sts3215.duty_per_rad(gain)
+    duty_limit = (column("Torque_Limit", 50) / 1000).clip(max=sts3215.MAX_DUTY)
     startup_rad = column("Minimum_Startup_Force", 1) / 1000 / duty_per_rad
+    # The D term, in ‰, is D × the error's change in ticks over DTs ms / 8.
     derivative_s = column("D_Coefficient", 1) * column("DTs", 1) / (2000 * gain)
     acceleration = np.median(column("Acceleration")) or np.median(
         column("Maximum_Acceleration") * column("Acceleration_Multiplier")
@@ -172,16 +165,15 @@ def drop_in_priors(full: Values, robot: Robot = SO101) -> list[Parameter]:
 def stall_torque_nm(full: Values, robot: Robot = SO101) -> Floats:
     """Return what each joint can push with through its gears, with LeRobot's gripper cap."""
     limit_nm = full["torque_limit"]
-    cap_nm = np.median(limit_nm[robot.is_arm]) * _GRIPPER_DUTY / _MAX_DUTY
+    cap_nm = np.median(limit_nm[robot.is_arm]) * _GRIPPER_DUTY / sts3215.MAX_DUTY
     limit_nm = np.where(robot.is_gripper, np.minimum(limit_nm, cap_nm), limit_nm)
     return limit_nm * (1 - full["drive_friction"]) / (1 + full["load_friction"])
 
 
 def read_assumptions(path: Path, robot: Robot = SO101) -> Assumptions:
     """Read lines such as ``payload: {value: 0.05, sigma: 0.002}``, in calibration.json's units."""
-    return dict(
-        read_entries(path, "payload: {value: 0.05, sigma: 0.002}", partial(parse_assumption, robot))
-    )
+    example = "payload: {value: 0.05, sigma: 0.002}"
+    return dict(read_entries(path, example, partial(parse_assumption, robot)))
 
 
 def describe_assumptions(assumptions: Assumptions) -> dict[str, dict[str, float]]:

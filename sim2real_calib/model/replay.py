@@ -86,8 +86,8 @@ def predict(
     A folder's learned residual is included. With ``band``, ``<joint>_low`` and ``<joint>_high``
     hold the real arm nine times in ten.
     """
-    folder = Path(folder)
-    calibration, residual = Calibration.load(folder), Residual.load(folder)
+    folder, manifest = Path(folder), load_servo_manifest(folder)
+    calibration, residual = Calibration.from_manifest(manifest, folder), Residual.load(folder)
     robot, frames = calibration.robot, calibration.frames
     base = BaseModel.load(folder / robot.mjcf_path.name, robot)
     motion = arm_motion(replace(recording, robot=robot))
@@ -103,7 +103,7 @@ def predict(
         mounting = Mounting(calibration.signs, calibration.offsets_rad, payload_kg=0)
         surrogate = Surrogate(base, mounting, replace(motion, readings=angles_rad))
         members_rad = surrogate.predict(Candidates(load_members(folder, calibration), "full"))
-        bound = ErrorBound.stored_in(load_servo_manifest(folder))
+        bound = ErrorBound.stored_in(manifest)
         half_rad = np.hypot(bound.along(motion.time_s, angles_rad), unknown_rad(members_rad))
         columns |= {"low": angles_rad - half_rad, "high": angles_rad + half_rad}
     return motion.time_s, {

@@ -202,9 +202,8 @@ def _watch_sensors(memory: Memory, state: State) -> None:
     )
     _flag(memory, _BAD_VOLTAGE, not in_range)
 
-    excess_c = _byte(memory, ADDRESS.Present_Temperature) - _byte(
-        memory, ADDRESS.Max_Temperature_Limit
-    )
+    limit_c = _byte(memory, ADDRESS.Max_Temperature_Limit)
+    excess_c = _byte(memory, ADDRESS.Present_Temperature) - limit_c
     _flag(memory, _HOT, excess_c >= -_COOLING_C if memory[ADDRESS.Status] & _HOT else excess_c > 0)
 
     over = 0 < _word(memory, ADDRESS.Protection_Current) <= _word(memory, ADDRESS.Present_Current)
