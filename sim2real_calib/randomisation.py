@@ -38,23 +38,14 @@ def band(members: ArrayLike) -> Floats:
 
 @dataclass(frozen=True)
 class Mixture:
-    """Normal distributions of z, where a variable is low + (high − low) / (1 + exp(−z)).
+    """Normal distributions of z, where a variable is low + (high − low) / (1 + exp(−z))."""
 
-    Attributes:
-        names: Each variable's parameter. One that has a value for each joint comes six times.
-        bounds: A row of low and high for each variable.
-        weights: Each component's.
-        means: A row for each component.
-        covariances: A matrix for each component.
-        lifting_nm: By joint, the least by which the torque limit exceeds the friction.
-    """
-
-    names: Sequence[str]
-    bounds: Floats
-    weights: Floats
+    names: Sequence[str]  # Each variable's parameter. One with a value per joint comes six times.
+    bounds: Floats  # A row of low and high for each variable.
+    weights: Floats  # These three have an entry for each component.
     means: Floats
     covariances: Floats
-    lifting_nm: Floats
+    lifting_nm: Floats  # By joint, the least by which the torque limit exceeds the friction.
 
     def sample(self, random: np.random.Generator, count: int) -> Values:
         """Return the parameters by name, with a row for each arm."""

@@ -1,7 +1,7 @@
 """From a calibration folder to what each training simulator accepts.
 
-A new export is a row in ``TARGETS`` and a function in targets.py. The table names the function,
-and does not import it, so that ``--help`` loads nothing heavy.
+A new export is a row in ``TARGETS`` and a function in write.py. The table stands apart from those
+functions so that ``--help`` loads nothing heavy.
 """
 
 from dataclasses import dataclass
@@ -16,33 +16,21 @@ class ExportTarget:
     """One thing that ``export`` can write."""
 
     summary: str
-    writer: str
     lag: Lag
     unmeasured_in: str | None = None  # Its simulator, if that is not the MuJoCo that scores it.
     holds_payload: bool = True
     from_urdf: bool = False  # It edits the user's URDF, whose angles are in the arm's frame.
 
-    def __str__(self) -> str:
-        return self.summary
-
 
 TARGETS = {
     "portable": ExportTarget(
-        "an MJCF for MJX and MuJoCo 3.3 or later",
-        "write_portable",
-        "goal_lag",
-        "MJX or an older MuJoCo",
+        "an MJCF for MJX and MuJoCo 3.3 or later", "goal_lag", "MJX or an older MuJoCo"
     ),
-    "randomisation": ExportTarget(
-        "that, with a distribution of its parameters", "write_randomisation", "goal_lag"
-    ),
-    "mjlab": ExportTarget("actuator settings and their MJCF", "write_mjlab", "delay", "mjlab"),
-    "isaaclab": ExportTarget(
-        "actuator settings", "write_isaaclab", "delay", "Isaac Lab", holds_payload=False
-    ),
+    "randomisation": ExportTarget("that, with a distribution of its parameters", "goal_lag"),
+    "mjlab": ExportTarget("actuator settings and their MJCF", "delay", "mjlab"),
+    "isaaclab": ExportTarget("actuator settings", "delay", "Isaac Lab", holds_payload=False),
     "urdf": ExportTarget(
         "yours, with calibrated limits and dynamics",
-        "write_urdf",
         "delay",
         "a simulator that reads the URDF",
         holds_payload=False,

@@ -4,7 +4,7 @@ The posterior alone says where the best model is, and its band would miss most r
 component adds what may change from day to day, and then just enough to cover the model's error.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,11 @@ from typing import Any
 import numpy as np
 from scipy.linalg import block_diag
 
-from sim2real_calib.arm.so101 import SO101
 from sim2real_calib.arm.sts3215 import RAD_PER_TICK
-from sim2real_calib.arrays import Bools, Floats
+from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import InputError
 from sim2real_calib.estimation.optimiser import Estimate, Problem
-from sim2real_calib.estimation.parameters import Parameter, Space, Values
+from sim2real_calib.estimation.parameters import Space, Values
 from sim2real_calib.estimation.posterior import Posterior
 from sim2real_calib.export.position_actuator import Source, fit_filtered, lifting_nm
 from sim2real_calib.logs.windows import Window, duration_s, most_informative
@@ -70,8 +69,8 @@ def load_spreads(folder: Path) -> Values:
 
 def fit_mixture(
     source: Source, estimate: Estimate, step_s: float, spreads: Values
-) -> tuple[Mixture, list[str]]:
-    """Return the mixture about the portable model's ``estimate``, and its components' names."""
+) -> dict[str, Any]:
+    """Fit the mixture about the portable model's ``estimate``, and return randomisation.json."""
     other_limits = source.problem.acceleration_limits_rad_s2
     usual = [window for window in source.fitted if window.log not in other_limits] or source.fitted
     runs = {"as calibrated": (estimate, usual)}
@@ -85,7 +84,7 @@ def fit_mixture(
     means = np.concatenate([part.means for part in parts])
     covariances = np.concatenate([part.covariances for part in parts])
     mixture = replace(parts[0], weights=weights, means=means, covariances=covariances)
-    return mixture, [*runs, "a slow day"]
+    return _document(source, estimate, mixture, [*runs, "a slow day"])
 
 
 def predict_members(problem: Problem, values: Values) -> Floats:
@@ -101,40 +100,6 @@ def judge_band(members_rad: Floats, readings_rad: Floats) -> Floats:
     return np.where(np.isnan(readings_rad), np.nan, [inside, width_rad])
 
 
-def describe_mixture(
-    arms: Randomisation, components: Sequence[str], parameters: Mapping[str, Parameter]
-) -> dict[str, Any]:
-    mixture = arms.mixture
-    draws = mixture.sample(np.random.default_rng(0), MIXTURE.range_draws)
-    columns = [SO101.joint_names if rows.shape[1] > 1 else [None] for rows in draws.values()]
-    owners = [joint for each in columns for joint in each]
-    ranges = np.hstack([band(rows) for rows in draws.values()]).T.round(6)
-    return {
-        "format": FORMAT,
-        "variables": [
-            {
-                "parameter": name,
-                "joint": owners[index],
-                "unit": parameters[name].unit,
-                "range": ranges[index].tolist(),
-                "bounds": mixture.bounds[index].tolist(),
-            }
-            for index, name in enumerate(mixture.names)
-        ],
-        "lifting_nm": mixture.lifting_nm.tolist(),
-        "tip_in_tool_m": arms.tip_in_tool_m.tolist(),
-        "components": [
-            {
-                "name": name,
-                "weight": mixture.weights[index],
-                "mean": mixture.means[index].tolist(),
-                "covariance": mixture.covariances[index].tolist(),
-            }
-            for index, name in enumerate(components)
-        ],
-    }
-
-
 def score_band(source: Source, arms: Randomisation) -> dict[str, float]:
     """Judge the band of drawn arms on the held-out motion, in MuJoCo and without the gripper."""
     members_rad = arms.outcomes(
@@ -145,6 +110,39 @@ def score_band(source: Source, arms: Randomisation) -> dict[str, float]:
     judged = judge_band(members_rad, readings_rad).compress(source.robot.is_arm, axis=-1)
     coverage, width_rad = np.nanmean(judged, axis=(1, 2))
     return {"coverage": float(coverage), "width_deg": float(np.degrees(width_rad))}
+
+
+def _document(
+    source: Source, estimate: Estimate, mixture: Mixture, components: Sequence[str]
+) -> dict[str, Any]:
+    draws = mixture.sample(np.random.default_rng(0), MIXTURE.range_draws)
+    columns = [source.robot.joint_names if rows.shape[1] > 1 else [None] for rows in draws.values()]
+    owners = [joint for each in columns for joint in each]
+    ranges = np.hstack([band(rows) for rows in draws.values()]).T.round(6)
+    return {
+        "format": FORMAT,
+        "variables": [
+            {
+                "parameter": name,
+                "joint": owners[index],
+                "unit": estimate.space.parameters[name].unit,
+                "range": ranges[index].tolist(),
+                "bounds": mixture.bounds[index].tolist(),
+            }
+            for index, name in enumerate(mixture.names)
+        ],
+        "lifting_nm": mixture.lifting_nm.tolist(),
+        "tip_in_tool_m": source.problem.base.tip_in_tool_m.tolist(),
+        "components": [
+            {
+                "name": name,
+                "weight": mixture.weights[index],
+                "mean": mixture.means[index].tolist(),
+                "covariance": mixture.covariances[index].tolist(),
+            }
+            for index, name in enumerate(components)
+        ],
+    }
 
 
 def _other_runs(source: Source) -> Iterator[tuple[str, Source]]:
@@ -179,16 +177,14 @@ def _component(
         return predict(mixture.sample(np.random.default_rng(0), MIXTURE.members))
 
     # The gearing keeps the joints apart, so one pair of probes serves them all.
-    shifts = np.vstack(MIXTURE.probes) * [_entries(known, name) for name in _MISSED]
+    shifts = np.vstack(MIXTURE.probes) * [np.isin(known.names, name) for name in _MISSED]
     above, below = np.split(predict(known.values(known.means + np.vstack([shifts, -shifts]))), 2)
     errors_rad = predict({})[0] - readings_rad
     columns = (above - below).T / 2, errors_rad.T, members(known).var(axis=0).T
-    missed = [_missed_covariance(*each) for each in zip(*columns, strict=True)]
+    missed = np.array([_missed_covariance(*each) for each in zip(*columns, strict=True)])
 
     def widened(scales: Floats) -> Mixture:
-        by_joint = block_diag(
-            *(scale**2 * each for scale, each in zip(scales, missed, strict=True))
-        )
+        by_joint = block_diag(*(scales[:, None, None] ** 2 * missed))
         order = np.arange(len(by_joint)).reshape(len(missed), -1).T.ravel()
         added = np.pad(by_joint[np.ix_(order, order)], (0, len(known.names) - len(order)))
         return replace(known, covariances=known.covariances + added)
@@ -243,13 +239,9 @@ def _missed_covariance(slopes: Floats, errors: Floats, variances: Floats) -> Flo
 
 
 def _slow_day(usual: Mixture, estimate: Estimate) -> Mixture:
-    lags, means = _entries(usual, "goal_lag"), usual.means.copy()
+    lags, means = np.isin(usual.names, "goal_lag"), usual.means.copy()
     lag_s = estimate.values["goal_lag"] + MIXTURE.slow_day_lag_s
     means[:, lags] = estimate.space.parameters["goal_lag"].to_coordinate(lag_s)
     others = usual.covariances * np.outer(~lags, ~lags)
     covariances = others + MIXTURE.slow_day_spread**2 * np.outer(lags, lags)
     return replace(usual, means=means, covariances=covariances)
-
-
-def _entries(mixture: Mixture, name: str) -> Bools:
-    return np.asarray(np.array(mixture.names) == name)

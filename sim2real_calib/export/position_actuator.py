@@ -27,15 +27,19 @@ from sim2real_calib.estimation.parameters import Parameter, Space, Values
 from sim2real_calib.export import Lag
 from sim2real_calib.fit.distil import distil
 from sim2real_calib.fit.full_model import first_sample
-from sim2real_calib.fit.offsets import joint_limits_rad, safe_limits_rad, stops_measured
 from sim2real_calib.fit.problem import ArmProblem
 from sim2real_calib.fit.score import Replay, errors_deg, scored
 from sim2real_calib.logs.screening import screen
 from sim2real_calib.logs.windows import Window, cut
+from sim2real_calib.model.base import Mounting, loads_along
 from sim2real_calib.model.calibration import Calibration
-from sim2real_calib.model.drop_in import set_limits
+from sim2real_calib.model.drop_in import (
+    joint_limits_rad,
+    safe_limits_rad,
+    set_limits,
+    stops_measured,
+)
 from sim2real_calib.model.joint_map import LoggedFrame
-from sim2real_calib.model.loads import Mounting, loads_along
 from sim2real_calib.model.priors import drop_in_priors, stall_torque_nm
 from sim2real_calib.model.replay import replay_mjcf
 from sim2real_calib.model.surrogate import STEP_S
@@ -66,29 +70,17 @@ ACTUATOR = ActuatorConfig()
 
 @dataclass(frozen=True)
 class Source:
-    """A calibration, opened to refit it. Angles are in the model's frame, unless stated.
-
-    Attributes:
-        folder: The calibration's.
-        calibration: As published.
-        problem: Its base is the drop-in, which already carries the payload.
-        full: The full model's values on that base, so without the payload.
-        fitted: The windows to fit.
-        held_out: Those to score on: of logs with the published acceleration limit, if any.
-        limits_rad: Where each joint's stops most likely are.
-        safe_reported_rad: Each joint's limits for a planner, as the arm reports its angles.
-        stops_measured: Whether LeRobot's sweep gave each joint's stops.
-    """
+    """A calibration, opened to refit it. Angles are in the model's frame, unless stated."""
 
     folder: Path
     calibration: Calibration
-    problem: ArmProblem
-    full: Values
+    problem: ArmProblem  # Its base is the drop-in, which already carries the payload.
+    full: Values  # The full model's values on that base, so without the payload.
     fitted: Sequence[Window]
-    held_out: Sequence[Window]
-    limits_rad: Floats
-    safe_reported_rad: Floats
-    stops_measured: Bools
+    held_out: Sequence[Window]  # Of logs with the published acceleration limit, if there are any.
+    limits_rad: Floats  # Where each joint's stops most likely are.
+    safe_reported_rad: Floats  # Each joint's limits for a planner, as the arm reports its angles.
+    stops_measured: Bools  # Whether LeRobot's sweep gave each joint's stops.
 
     @classmethod
     def load(cls, folder: Path, pool: Executor) -> Self:

@@ -38,17 +38,11 @@ _DEFAULTS = {
 
 @dataclass(frozen=True)
 class Urdf:
-    """A file's tree.
-
-    Attributes:
-        tree: As parsed, with its comments.
-        joints: Its six joints, in LeRobot's order.
-        files: The meshes and textures that it names by a path, by their elements.
-    """
+    """A file as parsed, with its comments."""
 
     tree: "ElementTree.ElementTree[ElementTree.Element]"
-    joints: list[ElementTree.Element]
-    files: dict[ElementTree.Element, Path]
+    joints: list[ElementTree.Element]  # In LeRobot's order.
+    files: dict[ElementTree.Element, Path]  # The meshes and textures that it names by a path.
 
     @classmethod
     def load(cls, path: Path) -> Self:

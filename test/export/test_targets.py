@@ -21,7 +21,7 @@ from sim2real_calib.arm.virtual.mechanics import build_model
 from sim2real_calib.cli.main import main
 from sim2real_calib.drift.history import History
 from sim2real_calib.errors import InputError
-from sim2real_calib.export import targets, write
+from sim2real_calib.export import write
 from sim2real_calib.export.mixture import MIXTURE, _missed_covariance, _other_runs
 from sim2real_calib.export.position_actuator import ACTUATOR, Source, fit_delayed, position_spec
 from sim2real_calib.export.urdf import Urdf
@@ -70,7 +70,7 @@ def delayed(source):
 @pytest.fixture
 def export_delayed(calibrated, delayed, tmp_path, monkeypatch):
     """Export with the one refit that these targets share."""
-    monkeypatch.setattr(targets, "fit_delayed", lambda *_: delayed)
+    monkeypatch.setattr(write, "fit_delayed", lambda *_: delayed)
     out = tmp_path / "out"
     return lambda target, *more: (run(calibrated, target, out, "--timestep", STEP_S, *more), out)
 
@@ -78,7 +78,7 @@ def export_delayed(calibrated, delayed, tmp_path, monkeypatch):
 @pytest.fixture
 def no_refit(export_delayed, monkeypatch):  # noqa: ARG001 - This patch must come after that one.
     for name in ("fit_delayed", "fit_filtered"):
-        monkeypatch.setattr(targets, name, lambda *_: pytest.fail("the refit began"))
+        monkeypatch.setattr(write, name, lambda *_: pytest.fail("the refit began"))
 
 
 def test_the_portable_model_has_nothing_that_mjx_or_mujoco_3_3_would_drop(randomised):
@@ -352,7 +352,7 @@ def test_the_portable_model_starts_its_filters_at_a_keyframes_commands(source, d
 
 
 def test_a_history_exports_its_current_calibration(calibrated, delayed, tmp_path, monkeypatch):
-    monkeypatch.setattr(targets, "fit_delayed", lambda *_: delayed)
+    monkeypatch.setattr(write, "fit_delayed", lambda *_: delayed)
     History(tmp_path).offer(calibrated, [])
     assert main(["export", str(tmp_path), "--to", "isaaclab", "--timestep", str(STEP_S)]) == 0
     assert stated(tmp_path / "current/export/isaaclab")["target"] == "isaaclab"
