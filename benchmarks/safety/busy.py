@@ -12,8 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from sim2real_calib.logs.rosbag import topics
-from sim2real_calib.logs.rosbag.reader import read_bag
-from sim2real_calib.logs.rosbag.storage import read_topics
+from sim2real_calib.logs.rosbag.reader import read_bag, read_topics
 from sim2real_calib.manifest import load_servo_manifest
 from sim2real_calib.nodes.group import run_group
 

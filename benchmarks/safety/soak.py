@@ -15,8 +15,7 @@ from sim2real_calib.arrays import Floats
 from sim2real_calib.excitation.designs import DESIGNS
 from sim2real_calib.excitation.plan import STEP_S, Piece
 from sim2real_calib.logs.rosbag import topics
-from sim2real_calib.logs.rosbag.reader import read_bag
-from sim2real_calib.logs.rosbag.storage import read_topics
+from sim2real_calib.logs.rosbag.reader import read_bag, read_topics
 from sim2real_calib.nodes import NODES
 from sim2real_calib.nodes.group import start_node
 from sim2real_calib.safety.description import ArmDescription

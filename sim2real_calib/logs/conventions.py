@@ -43,6 +43,14 @@ class UnitsConfig:
     min_single_steps: int = 3  # with this many pairs of them one step apart,
     max_off_grid_ticks: float = 0.2  # and none further than this from a whole step.
     step_tolerance: float = 3e-4  # Derived: LeRobot's turn of 4095 ticks must pass for 4096.
+    single_quantile: float = 0.05  # A rise between two such readings is one step if it is less
+    single_ratio: float = 1.5  # than this many times that quantile of all the rises.
+    short_steps: int = 3  # Rises up to this long refine the step before the rest are counted.
+    rounding_margin: float = 3.0  # Times the error that the values' rounding can leave in a step.
+    max_decimals: int = 7  # A step that is a power of ten down to this is only rounding.
+    max_normalised: float = 100.01  # Derived: LeRobot's 100, with room for rounding.
+    max_command_turns: float = 3.0  # Commands beyond this are not radians,
+    command_ratio: float = 10.0  # and those this much smaller than the positions have other units.
     max_radian_step_ticks: int = 5  # Coarser readings are not radians.
     rescale_share: float = 0.01  # Radians whose step is further from a tick's are rescaled.
     min_span_ticks: int = 600  # No joint has a narrower range.
@@ -210,7 +218,8 @@ def _arm_peak(recording: Recording, kind: str) -> float:
 def _encoder_steps(readings: Mapping[str, Floats], peak: float) -> dict[str, _Step]:
     """Return the step of each joint that shows one. Smoothed or coarsely rounded values do not."""
     steps = {joint: step for joint, values in readings.items() if (step := _step(values))}
-    if any(all(step.matches(10.0**-n) for step in steps.values()) for n in range(1, 8)):
+    decimals = range(1, UNITS.max_decimals + 1)
+    if any(all(step.matches(10.0**-n) for step in steps.values()) for n in decimals):
         return {}  # That is the last decimal that was written.
     # Whole degrees are not ticks.
     return {joint: step for joint, step in steps.items() if peak > 360 or not step.matches(1)}
@@ -222,15 +231,15 @@ def _step(values: Floats) -> _Step | None:
     if len(levels) < UNITS.min_levels:
         return None
     rises = np.diff(levels)
-    size = rises[rises < 1.5 * np.quantile(rises, 0.05)].mean()  # The shortest are one step.
-    for most in (3, np.inf):  # Short rises make the size exact enough to count the long ones.
+    size = rises[rises < UNITS.single_ratio * np.quantile(rises, UNITS.single_quantile)].mean()
+    for most in (UNITS.short_steps, np.inf):
         counts = np.rint(rises / size)
         size = rises[counts <= most].sum() / counts[counts <= most].sum()
     ticks = (levels - levels[0]) / size
     off = np.abs(ticks - np.rint(ticks)).max()
     if not off <= UNITS.max_off_grid_ticks or np.sum(counts == 1) < UNITS.min_single_steps:
         return None
-    return _Step(float(size), float(UNITS.step_tolerance + 3 * off / ticks[-1]))
+    return _Step(float(size), float(UNITS.step_tolerance + UNITS.rounding_margin * off / ticks[-1]))
 
 
 def _choose_units(peak: float, steps: list[_Step], given: Units | None) -> Units:
@@ -253,11 +262,12 @@ def _possible_units(peak: float, steps: list[_Step]) -> list[Units]:
     fine = all(step.size < UNITS.max_radian_step_ticks * RAD_PER_TICK for step in steps)
     in_degrees = all(step.matches(_TICK["degrees"]) for step in steps)
     ranged = all(UNITS.min_span_ticks <= 200 / step.size <= TICKS_PER_TURN + 1 for step in steps)
+    # Any one joint's range may happen to make its step that of a degree, but not two joints'.
+    surely_degrees = in_degrees and len(steps) > 1
     fits: dict[Units, bool] = {
         "radians": peak <= LOG_LIMITS.max_angle_rad and fine,
         "degrees": peak <= 360 and in_degrees,
-        # Any one joint's range may happen to make its step that of a degree, but not two joints'.
-        "normalised": peak <= 100.01 and ranged and not (in_degrees and len(steps) > 1),
+        "normalised": peak <= UNITS.max_normalised and ranged and not surely_degrees,
         "ticks": 360 < peak < 2 * TICKS_PER_TURN and all(step.matches(1) for step in steps),
     }
     return [units for units, possible in fits.items() if possible]
@@ -266,7 +276,8 @@ def _possible_units(peak: float, steps: list[_Step]) -> list[Units]:
 def _check_commands(sent: float, read: float, units: Units) -> None:
     """Refuse commands whose peak is out of all proportion to the positions'."""
     turn_rad = LOG_LIMITS.max_angle_rad
-    if (units == "radians" and sent > 3 * turn_rad) or (read > turn_rad and 0 < 10 * sent < read):
+    too_large = units == "radians" and sent > UNITS.max_command_turns * turn_rad
+    if too_large or (read > turn_rad and 0 < UNITS.command_ratio * sent < read):
         raise InputError(
             f"its commands reach {sent:.4g} and its positions {read:.4g}, so their units differ. "
             "Convert both to radians."

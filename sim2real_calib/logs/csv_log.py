@@ -18,7 +18,7 @@ from sim2real_calib.errors import InputError
 from sim2real_calib.files import replacing
 from sim2real_calib.logs.conventions import choose_arm, to_mid_range, to_radians, whole_arms
 from sim2real_calib.logs.options import ReadOptions
-from sim2real_calib.logs.recording import Channel, Recording
+from sim2real_calib.logs.recording import Channel, Recording, to_channels
 
 MAX_BYTES = 500_000_000  # What is read into memory at once.
 _SUFFIXES = ("_cmd", "_pos")
@@ -68,12 +68,7 @@ def read_csv(path: Path, also: Collection[str] = ()) -> Recording:
             f"time runs backwards in line {line_numbers[back[0] + 1]}. "
             "Sort the rows by time, and keep each run in a file of its own."
         )
-    channels = {
-        name: Channel.of_samples(time_s, values)
-        for name, values in columns.items()
-        if not np.isnan(values).all()
-    }
-    return Recording(str(path), channels)
+    return Recording(str(path), to_channels(time_s, columns, columns.values()))
 
 
 def read_sage(folder: Path, options: ReadOptions) -> Recording:

@@ -18,7 +18,7 @@ from sim2real_calib.arrays import Floats, Ints
 from sim2real_calib.errors import InputError
 from sim2real_calib.logs.conventions import choose_arm, to_mid_range, to_radians
 from sim2real_calib.logs.options import ReadOptions
-from sim2real_calib.logs.recording import Channel, Recording
+from sim2real_calib.logs.recording import LOG_LIMITS, Channel, Recording
 
 MAX_FRAMES = 5_000_000  # What is read into memory at once.
 _MAX_COUNT = 10**9
@@ -64,8 +64,9 @@ def read_data_set(path: Path, options: ReadOptions) -> Recording:
     info = Info.load(folder)
     joints = {kind: choose_arm(names, options.arm) for kind, names in info.names.items()}
     fps = info.fps if options.fps is None else options.fps
-    if not 4 <= fps <= 1000:
-        raise InputError(f"its frame rate must be from 4 to 1000 a second, not {fps:g}")
+    least, most = 1 / LOG_LIMITS.max_period_s, LOG_LIMITS.max_fps
+    if not least <= fps <= most:
+        raise InputError(f"its frame rate must be from {least:g} to {most} a second, not {fps:g}")
     episode, frame, values = _read_tables(folder, info, _parse_episodes(options.episodes))
     numbers, firsts, index = np.unique(episode, return_index=True, return_inverse=True)
     lengths_s = np.ceil(np.maximum.reduceat(frame, firsts) / fps) + _BETWEEN_EPISODES_S

@@ -1,7 +1,7 @@
 """A log in memory: the ``Recording`` that every reader returns, and its ``Motion`` as arrays."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress, pairwise
 from typing import Literal, Self
@@ -25,6 +25,7 @@ class LogLimits:
 
     max_duration_h: int = 24
     max_period_s: float = 0.25
+    max_fps: int = 1000
     max_angle_rad: float = 6.3  # Derived: a whole turn, rounded up.
 
 
@@ -119,15 +120,15 @@ class Recording:
         Both tables have a column for each of the robot's joints, in their order, but a gripper's
         may be left out. NaN is a sample that was not taken.
         """
-        channels = {}
+        channels: dict[str, Channel] = {}
         try:
             stamps_s = np.array(time_s, dtype=float)
             if stamps_s.ndim != 1 or (np.diff(stamps_s) < 0).any():
                 raise ValueError("time_s must be one rising series")
             for kind, rows in (("cmd", commands_rad), ("pos", positions_rad)):
-                for joint, values in _joint_columns(rows, len(stamps_s), robot).items():
-                    if np.isfinite(values).any():
-                        channels[f"{joint}_{kind}"] = Channel.of_samples(stamps_s, values)
+                table = np.array(rows, dtype=float)
+                names = [f"{joint}_{kind}" for joint in _joints_of(table, len(stamps_s), robot)]
+                channels |= to_channels(stamps_s, names, table.T)
         except (TypeError, ValueError) as error:
             raise InputError(f"cannot make the log '{name}': {error}") from error
         return cls(name, channels, robot=robot)
@@ -190,6 +191,14 @@ class Motion:
             if (taken := ~np.isnan(values)).any():
                 columns[:, index] = np.interp(time_s, self.time_s[taken], values[taken])
         return columns
+
+
+def to_channels(
+    time_s: Floats, names: Iterable[str], columns: Iterable[Floats]
+) -> dict[str, Channel]:
+    """Return a channel for each column that has any values."""
+    named = zip(names, columns, strict=True)
+    return {name: Channel.of_samples(time_s, x) for name, x in named if np.isfinite(x).any()}
 
 
 def arm_motion(recording: Recording) -> Motion:
@@ -262,11 +271,10 @@ def moving_average(columns: Floats, width: int) -> Floats:
     return (sums[width:] - sums[:-width]) / width
 
 
-def _joint_columns(rows: ArrayLike, count: int, robot: Robot) -> dict[str, Floats]:
-    table = np.array(rows, dtype=float)
+def _joints_of(table: Floats, count: int, robot: Robot) -> Sequence[str]:
     for joints in (robot.joint_names, robot.names_of(robot.is_arm)):
         if table.shape == (count, len(joints)):
-            return dict(zip(joints, table.T, strict=True))
+            return joints
     raise ValueError(
         f"a table has the shape {table.shape}, but needs {count} rows, one for each time, and a "
         f"column for each of {', '.join(robot.joint_names)}"

@@ -33,16 +33,20 @@ class ScreeningConfig:
 
     range_tolerance_rad: float = 2 * RAD_PER_TICK  # Between half ranges of one calibration.
     moved_rad: float = 12 * RAD_PER_TICK  # A joint whose readings span less is still.
-    glitch_rad: float = 0.15  # A glitch strays this much further from its neighbours
-    fastest_rad_s: float = 8.0  # than a servo gets at this speed.
+    glitch_rows: int = 3  # A glitch is up to this many readings in a row
+    glitch_rad: float = 0.15  # that stray this much further from their neighbours
+    fastest_rad_s: float = 8.0  # than a servo gets at this speed
+    glitch_periods: float = 2.0  # in this many intervals between readings.
     seam_rad: float = 5.5  # A leap this large crosses the encoder's seam.
     copy_share: float = 0.9  # Commands that equal this share of the readings are copies,
+    copy_rad: float = RAD_PER_TICK / 4  # to within this,
     copy_samples: int = 100_000  # as judged on this many.
     driven_rad: float = 0.35  # A joint whose commands span more must follow them,
     min_correlation: float = 0.5  # this well,
     lags_s: tuple[float, ...] = (0.0, 0.1, 0.2, 0.4)  # at one of these lags.
     max_astray: int = 2  # A log is refused if more joints do not.
     repeat_rows: int = 20  # So many changing readings in a row do not recur by chance.
+    hashed_one_in: int = 8  # One such run in so many is compared between logs.
     # Logs may share one in so many such runs, as simulated arms do on leaving the rest pose.
     shared_one_in: int = 2
     data_set_one_in: int = 10
@@ -151,8 +155,8 @@ def _check_overlap(recordings: Sequence[Recording], motions: Sequence[Motion]) -
         stamps_s = 0 * motion.time_s if recording.nominal_fps else motion.time_s
         readings = np.nan_to_num(motion.readings)
         rows = np.column_stack([stamps_s, readings])
-        # Hash runs from an eighth of the rows, chosen by value so that any copy has the same ones.
-        chosen = np.round(readings[:-1].sum(axis=1) * 1e4) % 8 == 0
+        # Hash runs from some of the rows, chosen by value so that any copy has the same ones.
+        chosen = np.round(readings[:-1].sum(axis=1) * 1e4) % SCREENING.hashed_one_in == 0
         starts = np.flatnonzero(chosen & np.diff(readings, axis=0).any(axis=1))
         starts = starts[starts + length < len(rows)]
         keys = {hash(rows[row : row + length].tobytes()) for row in starts}
@@ -220,15 +224,16 @@ def _moves(motion: Motion) -> Bools:
 
 
 def _glitches(motion: Motion, readings: Floats) -> Bools:
-    """Find up to three readings in a row that leap away from their neighbours and back."""
-    reach_rad = SCREENING.glitch_rad + 2 * SCREENING.fastest_rad_s * np.gradient(motion.time_s)
+    """Find a few readings in a row that leap away from their neighbours and back."""
+    most, within_s = SCREENING.glitch_rows, SCREENING.glitch_periods * np.gradient(motion.time_s)
+    reach_rad = SCREENING.glitch_rad + SCREENING.fastest_rad_s * within_s
     glitches = np.zeros(readings.shape, bool)
     for joint, column in enumerate(readings.T):
-        # A median lies within three steps of its reading, so only rows near a steep one need it.
-        steep = 3 * np.abs(np.diff(column)) > reach_rad.min()
-        rows = np.flatnonzero(np.convolve(steep, np.ones(6))[2:-2])
-        neighbours = sliding_window_view(np.pad(column, 3, mode="reflect"), 7)[rows]
-        strays_rad = np.abs(motion.readings[rows, joint] - np.partition(neighbours, 3)[:, 3])
+        # A median is within that many steps of its reading, so only rows near a steep one need it.
+        steep = most * np.abs(np.diff(column)) > reach_rad.min()
+        rows = np.flatnonzero(np.convolve(steep, np.ones(2 * most))[most - 1 :][: len(column)])
+        neighbours = sliding_window_view(np.pad(column, most, mode="reflect"), 2 * most + 1)[rows]
+        strays_rad = np.abs(motion.readings[rows, joint] - np.partition(neighbours, most)[:, most])
         glitches[rows, joint] = strays_rad > reach_rad[rows]
     return glitches
 
@@ -239,7 +244,7 @@ def _copies(commands: Floats, readings: Floats) -> bool:
     sample = changed[:: len(changed) // SCREENING.copy_samples + 1]
     rows, joints = np.divmod(sample, readings.shape[1])
     beside = commands[(rows + np.array([[-1], [0], [1]])) % len(commands), joints]
-    shares = np.mean(np.abs(beside - readings[rows, joints]) < RAD_PER_TICK / 4, axis=1)
+    shares = np.mean(np.abs(beside - readings[rows, joints]) < SCREENING.copy_rad, axis=1)
     return bool(shares.max() > SCREENING.copy_share)
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from sim2real_calib.errors import CalibError
 from sim2real_calib.logs.rosbag import topics
-from sim2real_calib.logs.rosbag.storage import read_topics
+from sim2real_calib.logs.rosbag.reader import read_topics
 from sim2real_calib.logs.rosbag.topics import NS_PER_S, JointSample
 from sim2real_calib.logs.rosbag.writer import BagWriter
 

@@ -12,8 +12,7 @@ from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.errors import InputError
 from sim2real_calib.excitation.simulate import SimulatedRun, record_virtual
 from sim2real_calib.logs.rosbag import topics
-from sim2real_calib.logs.rosbag.reader import read_bag, to_recording
-from sim2real_calib.logs.rosbag.storage import read_topics
+from sim2real_calib.logs.rosbag.reader import read_bag, read_topics, to_recording
 from sim2real_calib.logs.rosbag.topics import JointSample
 from sim2real_calib.logs.rosbag.writer import BagWriter, Rosbag2Storage
 

@@ -13,7 +13,7 @@ from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.errors import InputError
 from sim2real_calib.logs.options import ReadOptions
 from sim2real_calib.logs.read import read_log
-from sim2real_calib.logs.rosbag.storage import read_topics
+from sim2real_calib.logs.rosbag.reader import read_topics
 from sim2real_calib.logs.rosbag.topics import ARRAY, CONTROLLER_STATE, JOINT_STATE, TRAJECTORY
 
 

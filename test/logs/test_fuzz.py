@@ -21,7 +21,7 @@ from sim2real_calib.logs.options import ReadOptions
 from sim2real_calib.logs.overview import describe
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.rosbag import topics
-from sim2real_calib.logs.rosbag.storage import read_topics
+from sim2real_calib.logs.rosbag.reader import read_topics
 from sim2real_calib.logs.rosbag.topics import ARRAY, JOINT_STATE, TRAJECTORY
 from sim2real_calib.logs.rosbag.writer import BagWriter
 

@@ -17,9 +17,9 @@ from sim2real_calib.errors import InputError
 from sim2real_calib.logs import conventions
 from sim2real_calib.logs.conventions import ARM_JOINTS, GRIPPER, split_arms
 from sim2real_calib.logs.options import ReadOptions
-from sim2real_calib.logs.recording import Channel, Recording
+from sim2real_calib.logs.recording import Channel, Recording, to_channels
 from sim2real_calib.logs.rosbag import topics
-from sim2real_calib.logs.rosbag.storage import RawTopic
+from sim2real_calib.logs.rosbag.topics import RawTopic
 
 _COMMAND = re.compile(r"command|cmd|goal|target|desired|action|setpoint")
 _NOT_POSITIONS = re.compile(r"velocity|effort|torque")
@@ -35,8 +35,10 @@ class ForeignBagConfig:
 
     earliest_ns: int = -2_000_000  # A message stamped by the recorder's clock arrives
     latest_ns: int = 50_000_000  # between these times after its stamp.
-    max_jitter_ns: int = 100_000_000  # Stamps are not used if that lag varies by more,
+    max_jitter_ns: int = 100_000_000  # Stamps are not used if that lag varies by more
+    jitter_span: tuple[float, float] = (0.1, 0.9)  # between these quantiles,
     distinct_share: float = 0.4  # or if a smaller share of them differ.
+    quickest_one_in: int = 20  # The quickest messages show two clocks' difference best.
     max_wait_s: float = 60.0  # A trajectory whose stamp is further off starts on arrival.
     after_last_s: float = 1.0  # The arm may go limp this long after its last command.
     reorder_ratio: float = 0.7  # Another order of an array's columns must cut the error to this.
@@ -80,7 +82,8 @@ def read_foreign(
             # Its stamps are on the controller's clock, as those of the states are.
             wait_s = (stream.stamps_ns - state.stamps_ns[0]) / 1e9 + read_s[0] - time_s
             due = (stream.stamps_ns > 0) & (np.abs(wait_s) < FOREIGN_BAG.max_wait_s)
-            goals |= _rebuilt(stream, time_s, time_s + due * wait_s, joints, readings)
+            for joint, key in joints.items():
+                goals[joint] = _follow(stream, key, time_s, time_s + due * wait_s, readings[joint])
             notes.append("Goals between a trajectory's points are rebuilt, and not as sent.")
         elif stream.names:
             goals |= _channels(stream, time_s, joints)
@@ -105,9 +108,7 @@ def decode(kind: str, data: bytes) -> JointMessage:
         return JointMessage(0, (), cursor.floats()[padding:])
     stamp_ns, _frame = cursor.time_ns(), cursor.text()
     names = tuple([cursor.text() for _ in range(cursor.count())])
-    if (
-        kind != topics.TRAJECTORY
-    ):  # A controller's state starts with its reference, the goal that it sent.
+    if kind != topics.TRAJECTORY:  # A controller's state starts with the goal that it sent.
         return JointMessage(stamp_ns, names, cursor.floats())
     points = []
     for _ in range(cursor.count()):
@@ -117,7 +118,7 @@ def decode(kind: str, data: bytes) -> JointMessage:
 
 
 class _Cursor:
-    """Reads the fields of a CDR message in turn."""
+    """Reads a CDR message's fields in turn. ``rosbags`` is slower, and cannot stop part way."""
 
     def __init__(self, data: bytes) -> None:
         self._data, self._at = data, _CDR_HEADER_BYTES
@@ -162,10 +163,6 @@ class Stream:
     def names(self) -> list[str]:
         layouts = dict.fromkeys(message.names for message in self.messages)
         return list(dict.fromkeys(name for names in layouts for name in names))
-
-    @cached_property
-    def log_ns(self) -> Ints:
-        return np.array(self.raw.log_ns)
 
     @cached_property
     def stamps_ns(self) -> Ints:
@@ -263,20 +260,22 @@ def _namespace(stream: Stream) -> str:
 
 def _common_times_ns(streams: Sequence[Stream]) -> tuple[list[Ints], list[str]]:
     """Put the streams on one clock, with notes on those whose stamps are zero or of another."""
-    lags_ns = [stream.log_ns - stream.stamps_ns if _stamped(stream) else None for stream in streams]
-    medians_ns = [np.median(each) for each in lags_ns if each is not None]
-    if len(medians_ns) == len(streams) and np.ptp(medians_ns) < FOREIGN_BAG.latest_ns:
+    config = FOREIGN_BAG
+    lags_ns = {s: np.array(s.raw.log_ns) - s.stamps_ns for s in streams if _stamped(s)}
+    medians_ns = [np.median(each) for each in lags_ns.values()]
+    if all(stream in lags_ns for stream in streams) and np.ptp(medians_ns) < config.latest_ns:
         return [stream.stamps_ns for stream in streams], []
     times_ns, arrived, shifted = [], [], []
-    for stream, lag_ns in zip(streams, lags_ns, strict=True):
-        if lag_ns is None or np.ptp(np.quantile(lag_ns, (0.1, 0.9))) > FOREIGN_BAG.max_jitter_ns:
-            times_ns.append(stream.log_ns)
+    for stream in streams:
+        lag_ns = lags_ns.get(stream)
+        if lag_ns is None or np.ptp(np.quantile(lag_ns, config.jitter_span)) > config.max_jitter_ns:
+            times_ns.append(np.array(stream.raw.log_ns))
             arrived.append(stream.name)
-        elif FOREIGN_BAG.earliest_ns < np.median(lag_ns) < FOREIGN_BAG.latest_ns:
+        elif config.earliest_ns < np.median(lag_ns) < config.latest_ns:
             times_ns.append(stream.stamps_ns)
         else:
-            # The quickest messages show the clocks' difference best.
-            times_ns.append(stream.stamps_ns + np.sort(lag_ns)[len(lag_ns) // 20])
+            quick_lag_ns = np.sort(lag_ns)[len(lag_ns) // config.quickest_one_in]
+            times_ns.append(stream.stamps_ns + quick_lag_ns)
             shifted.append(stream.name)
     causes = {"Timed by arrival at the recorder": arrived, "Stamped by another clock": shifted}
     return times_ns, [
@@ -289,10 +288,8 @@ def _common_times_ns(streams: Sequence[Stream]) -> tuple[list[Ints], list[str]]:
 def _stamped(stream: Stream) -> bool:
     """A trajectory's stamp says when to start it, and not when it was sent."""
     stamps_ns = stream.stamps_ns
-    ticking = stamps_ns.all() and len(np.unique(stamps_ns)) > FOREIGN_BAG.distinct_share * len(
-        stamps_ns
-    )
-    return bool(ticking) and stream.raw.type != topics.TRAJECTORY
+    ticking = len(np.unique(stamps_ns)) > FOREIGN_BAG.distinct_share * len(stamps_ns)
+    return ticking and bool(stamps_ns.all()) and stream.raw.type != topics.TRAJECTORY
 
 
 def _channels(stream: Stream, time_s: Floats, joints: Mapping[str, str]) -> dict[str, Channel]:
@@ -308,40 +305,25 @@ def _channels(stream: Stream, time_s: Floats, joints: Mapping[str, str]) -> dict
             for column, key in zip(table, joints.values(), strict=True):
                 if key in keys:
                     column[rows] = positions[:, keys.index(key)]
-    if empty := [j for j, column in zip(joints, table, strict=True) if np.isnan(column).all()]:
+    channels = to_channels(time_s, joints, table)
+    if empty := [joint for joint in joints if joint not in channels]:
         raise InputError(f"{stream.name} has no positions for {', '.join(empty)}")
-    return {j: Channel.of_samples(time_s, column) for j, column in zip(joints, table, strict=True)}
+    return channels
 
 
-def _rebuilt(
-    stream: Stream,
-    got_s: Floats,
-    start_s: Floats,
-    joints: Mapping[str, str],
-    readings: Mapping[str, Channel],
-) -> dict[str, Channel]:
-    try:
-        return {
-            joint: _follow(key, stream.messages, got_s, start_s, readings[joint])
-            for joint, key in joints.items()
-        }
-    except IndexError as error:
-        raise InputError(f"{stream.name} has a point without a position for each joint") from error
-
-
-def _follow(
-    name: str, trajectories: Sequence[JointMessage], got_s: Floats, start_s: Floats, state: Channel
-) -> Channel:
+def _follow(stream: Stream, name: str, got_s: Floats, start_s: Floats, state: Channel) -> Channel:
     """Rebuild one joint's goals as ros2_control's trajectory controller makes them.
 
     Each trajectory arrives at ``got_s`` and replaces the last, from where the joint is. Its points
     count from ``start_s``. The stamps of the readings stand for the controller's cycle.
     """
     pieces, ends_s = [np.empty((2, 0))], np.append(got_s[1:], np.inf)
-    for message, got, start, end in zip(trajectories, got_s, start_s, ends_s, strict=True):
+    for message, got, start, end in zip(stream.messages, got_s, start_s, ends_s, strict=True):
         if name not in message.names or not message.points:
             continue
         index = message.names.index(name)
+        if any(len(p.positions) <= index or 0 < len(p.speeds) <= index for p in message.points):
+            raise InputError(f"{stream.name} has a point without a position for each joint")
         knots = [
             (start + p.after_ns / 1e9, p.positions[index], p.speeds[index] if p.speeds else np.nan)
             for p in message.points

@@ -65,6 +65,16 @@ SUMMARY = Topic("calibration_summary", STRING)
 RECORDED = (DESCRIPTION, PLAN, RUN_STATUS, STATES, SENT_COMMANDS, DIAGNOSTICS)
 
 
+@dataclass
+class RawTopic:
+    """A topic's count of messages and, if a fit can use its type, their log times and CDR data."""
+
+    type: str
+    count: int = 0
+    log_ns: list[int] = field(default_factory=list)
+    messages: list[bytes] = field(default_factory=list)
+
+
 @dataclass(frozen=True)
 class JointSample:
     """A reading or a command in the arm's frame. Commands leave speed and duty empty."""
