@@ -100,23 +100,14 @@ class DriftFinding:
 
 @dataclass(frozen=True)
 class Check:
-    """The result of comparing some logs with a calibration.
-
-    Attributes:
-        findings: What has changed.
-        notes: What else a user should know.
-        visible: For each hypothesis, the least amount that these logs would have shown.
-        compared_s: How much motion counted.
-        error_deg: The calibration's RMS error on it, over all joints but the gripper.
-        trusted: False if the model misses the motion in a way that no finding accounts for.
-    """
+    """The result of comparing some logs with a calibration."""
 
     findings: Sequence[DriftFinding] = ()
     notes: Sequence[str] = ()
-    visible: ByHypothesis = field(default_factory=dict)
-    compared_s: float = 0.0
-    error_deg: float = math.nan
-    trusted: bool = True
+    visible: ByHypothesis = field(default_factory=dict)  # The least amounts that would have shown.
+    compared_s: float = 0.0  # How much motion counted.
+    error_deg: float = math.nan  # The calibration's RMS error on it, without the gripper.
+    trusted: bool = True  # False if the model misses the motion in a way that no finding explains.
 
     @property
     def verdict(self) -> Verdict:
@@ -251,9 +242,9 @@ def _check_motion(
     compared_s = EVIDENCE.bin_s * np.isfinite(errors).any(axis=1).sum()
     if contacts:
         lost_s = min(sum(each.end_s - each.start_s for each in contacts), total_s)
-        notes += [
+        notes.append(
             f"{lost_s:.0f} s were left out, in which the arm seems to touch or hold something."
-        ]
+        )
     if compared_s < CHECK.least_free_share * total_s:
         notes.append("That is most of the motion. If nothing was in the arm's way, recalibrate.")
         return Check(notes=notes, trusted=False)
@@ -382,10 +373,8 @@ def _lag_s(comparison: Comparison, values: Values, log: int, limits_rad_s2: Floa
     pairs = replays.each(values | {"acceleration": limits_rad_s2[:, None]}, lambda _, each: each)
     misfits = np.zeros(len(CHECK.lags_s))
     for window, pair in zip(windows, pairs, strict=True):
-        time_s, (before, after) = (
-            window.motion.time_s,
-            np.moveaxis(pair[:, window.robot.is_arm], -1, 0),
-        )
+        time_s = window.motion.time_s
+        before, after = np.moveaxis(pair[:, window.robot.is_arm], -1, 0)
         shifted = (interpolate(time_s - lag_s, time_s, before) for lag_s in CHECK.lags_s)
         misfits += [np.sum((each - after) ** 2) for each in shifted]
     return float(CHECK.lags_s[misfits.argmin()])

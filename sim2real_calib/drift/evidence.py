@@ -54,24 +54,15 @@ EVIDENCE = EvidenceConfig()
 
 @dataclass(frozen=True)
 class ChangeHypothesis:
-    """One way in which an arm changes, as a single amount that moves the full model's values.
-
-    Attributes:
-        kind: What changes.
-        least: A smaller amount is not reported: an arm varies that much from day to day.
-        gross: Logs that would hide this amount say nothing about this hypothesis.
-        shifts: The parameter to which the amount is added, in its SI unit.
-        scales: Or else those that are multiplied by exp(amount) to these powers.
-        joint: The one joint that it concerns, if any.
-        joint_mask: Which joints it concerns.
-    """
+    """One way in which an arm changes, as a single amount that moves the full model's values."""
 
     kind: Kind
-    least: float
-    gross: float
-    shifts: str | None = None
+    least: float  # A smaller amount is not reported: an arm varies that much from day to day.
+    gross: float  # Logs that would hide this amount say nothing about this hypothesis.
+    shifts: str | None = None  # The parameter to which the amount is added, in its SI unit.
+    # Or else the parameters that are multiplied by exp(amount) to these powers.
     scales: Mapping[str, int] = field(default_factory=dict, hash=False)
-    joint: str | None = None
+    joint: str | None = None  # The one joint that it concerns, if any.
     joint_mask: tuple[bool, ...] = (True,)
 
     def applied(self, values: Values, amounts: Floats | float) -> Values:
@@ -110,23 +101,14 @@ def hypotheses(robot: Robot) -> list[ChangeHypothesis]:
 
 @dataclass(frozen=True)
 class ChangeEvidence:
-    """What some motion says of one hypothesis.
-
-    Attributes:
-        hypothesis: The way of changing.
-        amount: What explains the motion best.
-        sigma: Its standard deviation, without the baseline's scatter.
-        explained: How far that amount lowers the cost.
-        score: The same, in standard deviations of what an unchanged arm would show.
-        visible: The least amount that this motion would have shown, or infinity.
-    """
+    """What some motion says of one hypothesis."""
 
     hypothesis: ChangeHypothesis
-    amount: float
-    sigma: float
-    explained: float
-    score: float
-    visible: float
+    amount: float  # What explains the motion best.
+    sigma: float  # Its standard deviation, without the baseline's scatter.
+    explained: float  # How far that amount lowers the cost.
+    score: float  # The same, in standard deviations of what an unchanged arm would show.
+    visible: float  # The least amount that this motion would have shown, or infinity.
 
     @property
     def convincing(self) -> bool:
@@ -135,15 +117,10 @@ class ChangeEvidence:
 
 @dataclass(frozen=True, eq=False)
 class Baseline(StoredFit):
-    """A calibration, as the standard that later motion is compared with.
+    """A calibration, as the standard that later motion is compared with."""
 
-    Attributes:
-        members: Samples of ``values`` from the posterior.
-        error_bound: The error that the fit left.
-    """
-
-    members: Values
-    error_bound: ErrorBound
+    members: Values  # Samples of ``values`` from the posterior.
+    error_bound: ErrorBound  # The error that the fit left.
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -169,22 +146,15 @@ class Baseline(StoredFit):
 
 @dataclass(frozen=True)
 class Comparison:
-    """Windows of motion beside a baseline's replays of them.
-
-    Attributes:
-        baseline: The calibration.
-        windows: The motion.
-        problem: Its replay, with each log's acceleration limit and without its contacts.
-        sigmas_rad: By window, the baseline's predictive spread, which is the unit of the errors.
-            It widens with speed, and on motion unlike any that was fitted.
-        systematic_shares: By bin and joint, the share of the error that does not average out.
-    """
+    """Windows of motion beside a baseline's replays of them."""
 
     baseline: Baseline
     windows: Sequence[Window]
-    problem: ArmProblem
+    problem: ArmProblem  # The replay, with each log's acceleration limit and without its contacts.
+    # By window, the baseline's predictive spread, which is the unit of the errors. It widens with
+    # speed, and on motion unlike any that was fitted.
     sigmas_rad: Sequence[Floats]
-    systematic_shares: Prediction
+    systematic_shares: Prediction  # By bin and joint, how much of the error does not average out.
 
     @classmethod
     def of(cls, baseline: Baseline, windows: Sequence[Window], pool: Executor) -> Self:

@@ -6,8 +6,7 @@ from sim2real_calib.arm.virtual.stepped import play
 from sim2real_calib.calibrate import calibrate
 from sim2real_calib.drift.check import Check, DriftFinding
 from sim2real_calib.drift.history import History
-from sim2real_calib.drift.recalibrate import check_motion, refit
-from sim2real_calib.drift.watch import Watch
+from sim2real_calib.drift.recalibrate import Watch, check_motion, refit
 from sim2real_calib.logs.recording import Motion, Recording
 from sim2real_calib.logs.rosbag.foreign import JointMessage
 from sim2real_calib.model.calibration import Calibration
