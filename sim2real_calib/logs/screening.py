@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sim2real_calib.arm.lerobot_calibration import ArmCalibration
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.sts3215 import RAD_PER_TICK
-from sim2real_calib.arrays import Bools, Floats
+from sim2real_calib.arrays import Bools, Floats, runs
 from sim2real_calib.errors import InputError
 from sim2real_calib.logs.recording import (
     Motion,
@@ -319,6 +319,5 @@ def _lasting(flags: Bools, width: int) -> Bools:
 def _avoiding(bad: Bools, time_s: Floats, fps: float) -> tuple[Segment, ...]:
     width = round(2 * DATA_SET.settling_s * fps)
     near = moving_average(bad[:, None].astype(float), width)[:, 0] > 0
-    edges = np.flatnonzero(np.diff(~near, prepend=False, append=False)).reshape(-1, 2)
-    clear = (Segment("free", time_s[first], time_s[last - 1], "fit") for first, last in edges)
+    clear = (Segment("free", time_s[run.start], time_s[run.stop - 1], "fit") for run in runs(~near))
     return tuple(clear) or (Segment("not free", time_s[0], time_s[-1], "transit"),)
