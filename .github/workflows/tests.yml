@@ -72,4 +72,4 @@ jobs:
 
       - name: Test
         # As above, the test that needs the stored samples is skipped.
-        run: CI=false python -m pytest -rs test/test_portability.py test/test_history.py
+        run: CI=false python -m pytest -rs test/test_portability.py test/drift/test_history.py test/cli/test_history.py

@@ -150,7 +150,8 @@ class Probes:
         """Return JᵀWJ, from the weighted products of the differences and the weighted roughness.
 
         Roughness adds four times its variance to the square of every difference, and would pass for
-        curvature. It is subtracted, down to ``floor`` times what was measured.
+        curvature. It is subtracted, down to ``floor`` times what was measured. The flattest
+        direction has all of it too, so no more than twice that direction's level is taken.
         """
         levels, vectors = np.linalg.eigh(products)
         levels = np.maximum(levels - min(4 * roughness, 2 * levels[0]), floor * levels).clip(min=0)
