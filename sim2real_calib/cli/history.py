@@ -9,13 +9,12 @@ from sim2real_calib.cli.logs import read_logs
 from sim2real_calib.cli.terminal import stages
 from sim2real_calib.drift.check import check_arm
 from sim2real_calib.drift.evidence import Baseline
-from sim2real_calib.drift.history import History, compare_models
+from sim2real_calib.drift.history import CURRENT_NAME, History, compare_models, in_use
 from sim2real_calib.errors import InputError
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.manifest import load_servo_manifest
 from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.results.folder import StoredFit
-from sim2real_calib.results.history import CURRENT_NAME, in_use
 
 _ADD_A_LOG = "Add --on LOG to compare their errors."
 

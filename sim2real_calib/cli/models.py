@@ -9,11 +9,11 @@ import numpy as np
 from sim2real_calib.calibrate import calibrate
 from sim2real_calib.cli.logs import read_options
 from sim2real_calib.cli.terminal import BeginStage, stages
+from sim2real_calib.drift.history import in_use
 from sim2real_calib.errors import InputError
 from sim2real_calib.identify import Objective, identify
 from sim2real_calib.logs.csv_log import check_replaceable, write_prediction
 from sim2real_calib.results.fit_result import FitResult
-from sim2real_calib.results.history import in_use
 
 _SERVO_ONLY = ("prior", "alignment", "assume")
 _FIELDS_ONLY = ("loss", "weight", "tool_tip", "cost_curves")

@@ -15,9 +15,15 @@ from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.calibrate import check_inputs
 from sim2real_calib.drift.check import Check, Verdict
 from sim2real_calib.drift.evidence import Baseline
-from sim2real_calib.drift.history import History
-from sim2real_calib.drift.recalibrate import check_bag, check_model, check_motion, fit_bag, refit
-from sim2real_calib.drift.watch import Watch
+from sim2real_calib.drift.history import CURRENT_NAME, History
+from sim2real_calib.drift.recalibrate import (
+    Watch,
+    check_bag,
+    check_model,
+    check_motion,
+    fit_bag,
+    refit,
+)
 from sim2real_calib.errors import CalibError, InputError
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.logs.rosbag import foreign, topics
@@ -25,7 +31,6 @@ from sim2real_calib.nodes.base import NODE, RunNode
 from sim2real_calib.nodes.worker import Worker
 from sim2real_calib.results.fit_result import FitResult
 from sim2real_calib.results.folder import check_free
-from sim2real_calib.results.history import CURRENT_NAME
 
 _JOINT_TYPES = {topics.JOINT_STATE: JointState, topics.ARRAY: Float64MultiArray}
 # A reliable subscriber that falls behind could hold up the arm's driver.

@@ -15,10 +15,10 @@ from scenarios import formats
 from sim2real_calib.arm.lerobot_calibration import ArmCalibration
 from sim2real_calib.arm.virtual.arm import VirtualArm
 from sim2real_calib.arm.virtual.hidden import HiddenArm
+from sim2real_calib.cli.logs import describe
 from sim2real_calib.errors import InputError
 from sim2real_calib.excitation.simulate import SimulatedRun
 from sim2real_calib.logs.options import ReadOptions
-from sim2real_calib.logs.overview import describe
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.rosbag import topics
 from sim2real_calib.logs.rosbag.reader import read_topics

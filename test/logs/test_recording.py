@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from sim2real_calib.arm.robot import Joint, Robot
+from sim2real_calib.cli.logs import describe
 from sim2real_calib.errors import InputError
-from sim2real_calib.logs.overview import describe
 from sim2real_calib.logs.recording import Recording, Segment, arm_motion
 from sim2real_calib.logs.screening import screen
 from sim2real_calib.logs.windows import Exclusion, cut

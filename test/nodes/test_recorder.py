@@ -11,7 +11,7 @@ from std_msgs.msg import String
 
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.logs.rosbag import topics
-from sim2real_calib.logs.rosbag.storage import read_topics
+from sim2real_calib.logs.rosbag.reader import read_topics
 from sim2real_calib.logs.rosbag.topics import (
     Diagnostic,
     JointSample,
