@@ -13,7 +13,7 @@ from sim2real_calib.arm.lerobot_calibration import ArmCalibration, JointCalibrat
 from sim2real_calib.arm.so101 import JOINTS, SERVO_IDS, SO101
 from sim2real_calib.arm.sts3215 import RAD_PER_TICK
 from sim2real_calib.errors import InputError
-from sim2real_calib.fit.offsets import conventional_offsets_rad, known_half_ranges_rad
+from sim2real_calib.fit.prior import conventional_offsets_rad, known_half_ranges_rad
 from sim2real_calib.logs.csv_log import write_csv
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import arm_motion
