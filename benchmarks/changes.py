@@ -14,7 +14,7 @@ from benchmarks.data import real_logs
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.virtual.hidden import HiddenArm
 from sim2real_calib.calibrate import calibrate
-from sim2real_calib.drift.check import Check, Verdict, check_arm
+from sim2real_calib.drift.check import DriftCheck, Verdict, check_drift
 from sim2real_calib.drift.evidence import Baseline
 from sim2real_calib.errors import CalibError
 from sim2real_calib.excitation.simulate import record_virtual
@@ -34,12 +34,12 @@ def real(work: Path) -> Iterator[Line]:
     for folder in ("arm_a/check", "arm_a/touching", "arm_a/earlier"):
         logs = [read_log(path) for path in real_logs(folder)]
         for log in logs:
-            yield f"{folder}/{Path(log.name).name}", _outcome(check_arm(baseline, [log]))
+            yield f"{folder}/{Path(log.name).name}", _outcome(check_drift(baseline, [log]))
         if len(logs) > 1:
-            yield f"{folder}, together", _outcome(check_arm(baseline, logs))
+            yield f"{folder}, together", _outcome(check_drift(baseline, logs))
 
 
-def _outcome(check: Check) -> str:
+def _outcome(check: DriftCheck) -> str:
     return " ".join([check.headline, *(finding.text for finding in check.findings)])
 
 
@@ -54,9 +54,9 @@ def virtual(work: Path) -> Iterator[Line]:
             try:
                 probe = record_virtual(arm, plan="probe")
                 # The registers would give away the supply and the gain, and a virtual horn too.
-                check = check_arm(baseline, [replace(probe, registers={}, supply_v=None)])
+                check = check_drift(baseline, [replace(probe, registers={}, supply_v=None)])
             except CalibError as error:  # A probe that is refused or stopped counts as a failure.
-                check = Check(notes=[str(error)])
+                check = DriftCheck(notes=[str(error)])
             named = [(finding.kind, finding.joint) for finding in check.findings]
             right = named == [due] if due else check.verdict is Verdict.UNCHANGED
             results[title].append((check.verdict is Verdict.CHANGED, due in named, right))

@@ -67,7 +67,7 @@ def record(arguments: Namespace) -> int:
         run = recorder.carry_out(interrupts)
         if run.causes:
             receipt = f" {bag.receipt(False)}" if bag.has_motion else ""
-            raise CalibError(run.ending_with_ways_on(arguments.port) + receipt)
+            raise CalibError(run.ending_with_advice(arguments.port) + receipt)
     print(run.ending, bag.receipt(True))
     print(f"Next: {_next_step(arguments)}")
     return 0
@@ -87,7 +87,7 @@ def park(arguments: Namespace) -> int:
 
             _drive(bridge, None, clock, hold_on_ctrl_c)
     if bridge.run.phase is not Phase.PARKED:
-        raise CalibError(bridge.run.ending_with_ways_on(arguments.port))
+        raise CalibError(bridge.run.ending_with_advice(arguments.port))
     print(bridge.run.ending)
     return 0
 

@@ -7,14 +7,15 @@ from pathlib import Path
 from sim2real_calib.arm.lerobot_calibration import ArmCalibration
 from sim2real_calib.cli.logs import read_logs
 from sim2real_calib.cli.terminal import stages
-from sim2real_calib.drift.check import check_arm
+from sim2real_calib.drift.check import check_drift
 from sim2real_calib.drift.evidence import Baseline
-from sim2real_calib.drift.history import CURRENT_NAME, History, compare_models, in_use
+from sim2real_calib.drift.history import History, compare_models
 from sim2real_calib.errors import InputError
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.manifest import load_servo_manifest
 from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.results.folder import StoredFit
+from sim2real_calib.results.history import CURRENT_NAME, in_use
 
 _ADD_A_LOG = "Add --on LOG to compare their errors."
 
@@ -25,7 +26,7 @@ def check(arguments: Namespace) -> int:
         baseline = Baseline.load(in_use(arguments.folder))
         logs = read_logs(arguments.logs, arguments)
         path = arguments.lerobot_calibration if baseline.described else None
-        result = check_arm(baseline, logs, ArmCalibration.load(path) if path else None, begin)
+        result = check_drift(baseline, logs, ArmCalibration.load(path) if path else None, begin)
     print(f"\n{result.summary()}")
     if result.findings:
         print("To recalibrate, fit a recording of the full plan, without --prior.")

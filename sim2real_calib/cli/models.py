@@ -1,4 +1,7 @@
-"""The commands that make and use a model: ``fit``, ``replay`` and ``export``."""
+"""The commands that make and use a model: ``fit``, ``replay`` and ``export``.
+
+Each imports its own heavy parts, so that a fit of another model does not wait for numba.
+"""
 
 import textwrap
 from argparse import Namespace
@@ -6,14 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from sim2real_calib.calibrate import calibrate
 from sim2real_calib.cli.logs import read_options
 from sim2real_calib.cli.terminal import BeginStage, stages
-from sim2real_calib.drift.history import in_use
 from sim2real_calib.errors import InputError
-from sim2real_calib.identify import Objective, identify
 from sim2real_calib.logs.csv_log import check_replaceable, write_prediction
 from sim2real_calib.results.fit_result import FitResult
+from sim2real_calib.results.history import in_use
 
 _SERVO_ONLY = ("prior", "alignment", "assume")
 _FIELDS_ONLY = ("loss", "weight", "tool_tip", "cost_curves")
@@ -57,7 +58,7 @@ def replay(arguments: Namespace) -> int:
 
 
 def export(arguments: Namespace) -> int:
-    from sim2real_calib.export import write  # It loads parts of SciPy that a fit does without.
+    from sim2real_calib.export import write
 
     folder = in_use(arguments.folder)
     out: Path = arguments.out or folder / "export" / arguments.to
@@ -80,6 +81,8 @@ def export(arguments: Namespace) -> int:
 
 
 def _fit_servos(arguments: Namespace, progress: BeginStage) -> FitResult:
+    from sim2real_calib.calibrate import calibrate
+
     return calibrate(
         arguments.logs,
         arguments.out,
@@ -96,6 +99,8 @@ def _fit_servos(arguments: Namespace, progress: BeginStage) -> FitResult:
 
 
 def _fit_fields(arguments: Namespace, progress: BeginStage) -> FitResult:
+    from sim2real_calib.identify import Objective, identify
+
     return identify(
         arguments.logs,
         arguments.out,

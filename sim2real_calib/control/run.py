@@ -127,7 +127,7 @@ class Run:
         """Whether the arm stands still, and waits for its commander."""
         return self.phase is Phase.MOVING and self.paused_ns is not None
 
-    def ending_with_ways_on(self, port: str) -> str:
+    def ending_with_advice(self, port: str) -> str:
         """Return the ending of a stopped run, and what the user can do next."""
         if self.phase is Phase.HOLDING:
             port = shlex.quote(port)

@@ -99,7 +99,7 @@ class DriftFinding:
 
 
 @dataclass(frozen=True)
-class Check:
+class DriftCheck:
     """The result of comparing some logs with a calibration."""
 
     findings: Sequence[DriftFinding] = ()
@@ -158,12 +158,12 @@ class Check:
             yield f"They say nothing of: {'; '.join(hidden)}."
 
 
-def check_arm(
+def check_drift(
     baseline: Baseline,
     logs: Sequence[Recording],
     lerobot_file: ArmCalibration | None = None,
     progress: Progress = lambda _: None,
-) -> Check:
+) -> DriftCheck:
     """Compare logs of one state of an arm, and its LeRobot file if given, with its calibration."""
     logs, stated = [replace(log, robot=baseline.base.robot) for log in logs], []
     if then := baseline.described:
@@ -171,7 +171,7 @@ def check_arm(
         stated += _changed_frame(then, frame_registers(lerobot_file)) if lerobot_file else []
     stated = list(dict.fromkeys(stated))
     if not (moving := [log for log in logs if _moves(log)]):
-        return Check(stated, ["The arm hardly moves in them, or for only a few seconds."])
+        return DriftCheck(stated, ["The arm hardly moves in them, or for only a few seconds."])
     moving, motions = screen(moving, len(moving))
     windows = most_informative(cut(moving, motions, len(moving)), CHECK.most_compared_s)
     # Motion hardly tells supply from gain. Where a log states one, the other is ruled out.
@@ -225,7 +225,7 @@ def _moves(log: Recording) -> bool:
 
 def _check_motion(
     whole: Comparison, scatter: ByHypothesis, logs: Sequence[Recording], motions: Sequence[Motion]
-) -> Check:
+) -> DriftCheck:
     robot, total_s = whole.baseline.base.robot, duration_s(whole.windows)
     # A large change looks like contact, so contacts are sought beside the likeliest change.
     ranked = _rank(whole, scatter, {})
@@ -247,7 +247,7 @@ def _check_motion(
         )
     if compared_s < CHECK.least_free_share * total_s:
         notes.append("That is most of the motion. If nothing was in the arm's way, recalibrate.")
-        return Check(notes=notes, trusted=False)
+        return DriftCheck(notes=notes, trusted=False)
     misses = np.sum(np.abs(errors) > CHECK.misfit_sigmas, axis=0)
     if missed := robot.names_of(misses > np.isfinite(errors).sum(axis=0) / 2):
         notes.append(
@@ -257,7 +257,7 @@ def _check_motion(
     residuals = problem.least_squares(whole.windows).residuals(whole.baseline.values)
     arm_residuals_rad = np.concatenate(residuals).compress(robot.is_arm, axis=1)
     visible = {each.hypothesis: each.visible for each in ranked}
-    return Check(
+    return DriftCheck(
         findings=[*_findings(comparison, scatter, granted, ranked), *lags],
         notes=notes,
         visible={hypothesis: visible[hypothesis] for hypothesis in scatter},

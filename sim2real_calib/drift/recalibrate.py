@@ -11,9 +11,9 @@ import numpy as np
 
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.calibrate import calibrate, check_same_model
-from sim2real_calib.drift.check import Check, DriftFinding, FindingKind, Verdict, check_arm
+from sim2real_calib.drift.check import DriftCheck, DriftFinding, FindingKind, Verdict, check_drift
 from sim2real_calib.drift.evidence import Baseline
-from sim2real_calib.drift.history import CURRENT_NAME, History
+from sim2real_calib.drift.history import History
 from sim2real_calib.errors import CalibError, InputError
 from sim2real_calib.estimation.optimiser import Progress
 from sim2real_calib.files import replacing
@@ -28,6 +28,7 @@ from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.priors import Assumptions
 from sim2real_calib.results.arm_fit import write_folder
 from sim2real_calib.results.folder import ALIGNMENT_NAME
+from sim2real_calib.results.history import CURRENT_NAME
 
 CHECK_NAME = "check.json"
 _KEPT_UNLESS: dict[str, set[FindingKind]] = {
@@ -77,7 +78,7 @@ class Watch:
 
     def forget(self) -> None:
         """Drop the checks so far, as another calibration is now current."""
-        self.latest: Check | None = None
+        self.latest: DriftCheck | None = None
         self._streak, self._next_refit = 0, WATCH.lasting_checks + 1
         self._lasting: Sequence[DriftFinding] = ()
         self._logs = deque[Recording](maxlen=WATCH.most_refitted_logs)
@@ -110,7 +111,7 @@ class Watch:
         commands.append(held)
         return Recording(f"watched motion {self._count}", channels, (), self.registers, supply_v)
 
-    def score(self, log: Recording, check: Check) -> Sequence[Recording]:
+    def score(self, log: Recording, check: DriftCheck) -> Sequence[Recording]:
         """Count a log's check, and return the logs to refit from when that is due."""
         self.latest = check
         if check.verdict is Verdict.CANNOT_TELL:
@@ -164,7 +165,7 @@ def fit_bag(
     logs = [read_log(bag)] if present else []
     alignment, notes = None, []
     if present and (present / ALIGNMENT_NAME).exists():
-        check = check_arm(_baseline(present), logs, progress=progress)
+        check = check_drift(_baseline(present), logs, progress=progress)
         alignment = _valid_alignment(present, check.findings)
         if not alignment:
             notes.append("A joint's zero has moved, so the known poses were dropped. Run `align`.")
@@ -175,20 +176,20 @@ def fit_bag(
     return "\n".join([fit.summary(), *notes])
 
 
-def check_bag(folder: Path, bag: Path, out: Path, progress: Progress) -> Check:
+def check_bag(folder: Path, bag: Path, out: Path, progress: Progress) -> DriftCheck:
     """Check a probe against a calibration, and leave the verdict in ``out``."""
-    check = check_arm(_baseline(folder), [read_log(bag)], progress=progress)
+    check = check_drift(_baseline(folder), [read_log(bag)], progress=progress)
     document = {"verdict": check.verdict.name.lower(), "summary": check.summary()}
     with replacing(out / CHECK_NAME) as file:
         json.dump(document, file, indent=1)
     return check
 
 
-def check_motion(folder: Path, log: Recording, _: Progress) -> Check:
+def check_motion(folder: Path, log: Recording, _: Progress) -> DriftCheck:
     try:
-        return check_arm(_baseline(folder), [log])
+        return check_drift(_baseline(folder), [log])
     except InputError as error:  # An arm in ordinary use may be limp, or led by hand.
-        return Check(notes=[str(error)])
+        return DriftCheck(notes=[str(error)])
 
 
 def refit(

@@ -129,7 +129,7 @@ class BridgeNode(RunNode):
         if self._run.phase.final:
             self.activity.end()
             if self._run.causes:
-                raise CalibError(self._run.ending_with_ways_on(self._port))
+                raise CalibError(self._run.ending_with_advice(self._port))
             self.log.info(self._run.ending)
             self.finished = True
 

@@ -13,9 +13,9 @@ from std_msgs.msg import Float64MultiArray
 
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.calibrate import check_inputs
-from sim2real_calib.drift.check import Check, Verdict
+from sim2real_calib.drift.check import DriftCheck, Verdict
 from sim2real_calib.drift.evidence import Baseline
-from sim2real_calib.drift.history import CURRENT_NAME, History
+from sim2real_calib.drift.history import History
 from sim2real_calib.drift.recalibrate import (
     Watch,
     check_bag,
@@ -31,6 +31,7 @@ from sim2real_calib.nodes.base import NODE, RunNode
 from sim2real_calib.nodes.worker import Worker
 from sim2real_calib.results.fit_result import FitResult
 from sim2real_calib.results.folder import check_free
+from sim2real_calib.results.history import CURRENT_NAME
 
 _JOINT_TYPES = {topics.JOINT_STATE: JointState, topics.ARRAY: Float64MultiArray}
 # A reliable subscriber that falls behind could hold up the arm's driver.
@@ -138,7 +139,7 @@ class CalibrationNode(RunNode):
         self._worker.submit(job, self._on_fit)
         return f"Fitting {self._bag}. The result will be on {topics.SUMMARY.name}."
 
-    def _on_check(self, check: Check) -> None:
+    def _on_check(self, check: DriftCheck) -> None:
         if check.verdict is Verdict.CANNOT_TELL:
             raise CalibError(check.summary())
         self.log.info(check.summary())
@@ -241,7 +242,7 @@ class _DriftMonitor:
                 self._worker.submit(job, partial(self._on_check, log))
         self._report()
 
-    def _on_check(self, log: Recording, check: Check) -> None:
+    def _on_check(self, log: Recording, check: DriftCheck) -> None:
         if (logs := self._watch.score(log, check)) and self._refits:
             job = partial(refit, self._history, logs, check.findings, self._model)
             self._worker.submit(job, self._node.log.info)

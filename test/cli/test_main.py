@@ -48,3 +48,14 @@ def test_an_ascii_terminal_is_served(virtual_motion, save_log, monkeypatch):
     monkeypatch.setattr(sys, "stdout", shown := io.TextIOWrapper(io.BytesIO(), "ascii"))
     assert main(["inspect", str(save_log(virtual_motion))]) == 0
     assert b"shoulder_pan" in shown.buffer.getvalue()
+
+
+def test_fitting_and_replaying_another_model_do_not_wait_for_numba():
+    modules = "cli.models", "identify", "mjcf_fit.prediction"
+    code = "".join(f"import sim2real_calib.{name}\n" for name in modules)
+    done = subprocess.run(
+        [sys.executable, "-c", f"{code}import sys; print(*sys.modules)"],
+        capture_output=True,
+        text=True,
+    )
+    assert {"mujoco", "numba"} & set(done.stdout.split()) == {"mujoco"}

@@ -111,7 +111,7 @@ def test_parking_stops_again_if_the_jam_is_still_there(run):
     play(run, {7.0: lambda run: run.bus.arm.jam(2)})
     recover(run)
     assert "elbow_flex stalled" in run.bridge.run.ending
-    assert "sim2real-calib release --port P" in run.bridge.run.ending_with_ways_on("P")
+    assert "sim2real-calib release --port P" in run.bridge.run.ending_with_advice("P")
     assert_holding(run)
 
 

@@ -11,7 +11,7 @@ from sim2real_calib.arm.sts3215 import RAD_PER_TICK
 from sim2real_calib.arm.virtual.stepped import play
 from sim2real_calib.calibrate import calibrate
 from sim2real_calib.cli.main import main
-from sim2real_calib.drift.check import CHECK, Verdict, check_arm
+from sim2real_calib.drift.check import CHECK, Verdict, check_drift
 from sim2real_calib.drift.evidence import Baseline, baseline_scatter
 from sim2real_calib.excitation.simulate import record_virtual
 from sim2real_calib.logs.read import read_log
@@ -68,7 +68,7 @@ def shifted(arm, field, change, joints=JOINTS):
 
 def test_the_probe_vouches_for_an_unchanged_arm(baseline, probe):
     assert sum(s.end_s - s.start_s for s in probe.segments if "roll's stop" not in s.name) < 23
-    assert check_arm(baseline, [probe]).verdict is Verdict.UNCHANGED
+    assert check_drift(baseline, [probe]).verdict is Verdict.UNCHANGED
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_the_probe_vouches_for_an_unchanged_arm(baseline, probe):
     ],
 )
 def test_motion_alone_names_a_change(baseline, hidden_arm, played, change, kind, joint, amount):
-    check = check_arm(baseline, [read_log(played(change(hidden_arm)))])
+    check = check_drift(baseline, [read_log(played(change(hidden_arm)))])
     assert named(check) == [(kind, joint)]
     assert check.findings[0].amount == pytest.approx(amount, rel=0.35)
 
@@ -97,7 +97,7 @@ def test_a_bump_and_a_heavy_grasp_are_no_change(baseline, hidden_arm, commands_r
     readings_rad[700:1300] = laden.positions_rad[700:1300]
     readings_rad[700:1300, -1] += 130 * RAD_PER_TICK  # The object keeps the jaws apart.
     log = save_log(Motion(free.time_s, free.commands_rad, free.time_s, readings_rad))
-    check = check_arm(baseline, [read_log(log)])
+    check = check_drift(baseline, [read_log(log)])
     assert not check.findings
     assert "touch or hold" in check.summary()
 
@@ -107,7 +107,7 @@ def test_settings_are_evidence_even_without_motion(baseline, probe, hidden_arm):
     registers["wrist_flex"]["P_Coefficient"] += 8
     log = replace(probe, registers=registers, supply_v=5.0, segments=probe.segments[:1])
     other_file = shifted(hidden_arm, "offset_rad", 0.1, ["elbow_flex"]).calibration()
-    assert named(check_arm(baseline, [log], other_file)) == [
+    assert named(check_drift(baseline, [log], other_file)) == [
         ("voltage", None),
         ("gains", "wrist_flex"),
         ("lerobot_calibration", "elbow_flex"),
@@ -116,15 +116,15 @@ def test_settings_are_evidence_even_without_motion(baseline, probe, hidden_arm):
 
 def test_a_limit_is_judged_by_the_log_with_like_commands(baseline, hidden_arm, played):
     slow = read_log(played(hidden_arm.changed(acceleration=50)))
-    assert named(check_arm(baseline, [slow])) == [("lag", None)]
+    assert named(check_drift(baseline, [slow])) == [("lag", None)]
 
     seen = replace(baseline, accelerations={1: 7.7})
-    check = check_arm(seen, [slow])
+    check = check_drift(seen, [slow])
     assert not check.findings
     assert "driven with another" in check.summary()
 
     twinned = replace(seen, recordings=[read_log(played(hidden_arm))])
-    assert "ms more than" in check_arm(twinned, [slow]).findings[0].text
+    assert "ms more than" in check_drift(twinned, [slow]).findings[0].text
 
 
 def test_exit_statuses(calibrated, hidden_arm, played, commands_rad, capsys):

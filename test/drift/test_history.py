@@ -11,12 +11,13 @@ import pytest
 from sim2real_calib.arm.sts3215 import RAD_PER_TICK
 from sim2real_calib.calibrate import calibrate
 from sim2real_calib.cli.main import main
-from sim2real_calib.drift.history import History, in_use
+from sim2real_calib.drift.history import History
 from sim2real_calib.errors import InputError
 from sim2real_calib.excitation.simulate import record_virtual
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import Motion
 from sim2real_calib.model.calibration import Calibration
+from sim2real_calib.results.history import in_use
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.virtual.stepped import play
 from sim2real_calib.calibrate import calibrate
-from sim2real_calib.drift.check import Check, DriftFinding
+from sim2real_calib.drift.check import DriftCheck, DriftFinding
 from sim2real_calib.drift.history import History
 from sim2real_calib.drift.recalibrate import Watch, check_motion, refit
 from sim2real_calib.logs.recording import Motion, Recording
@@ -14,8 +14,10 @@ from sim2real_calib.model.calibration import Calibration
 
 def test_only_the_same_change_three_times_is_drift():
     watch, log = Watch(30), Recording("log", {})
-    heavy, rough = (Check([DriftFinding(kind, None, kind)]) for kind in ("payload", "friction"))
-    for check in (heavy, heavy, rough, heavy, Check(), heavy):
+    heavy, rough = (
+        DriftCheck([DriftFinding(kind, None, kind)]) for kind in ("payload", "friction")
+    )
+    for check in (heavy, heavy, rough, heavy, DriftCheck(), heavy):
         assert not watch.score(log, check)
         assert not watch.drift
     refits = [len(watch.score(log, heavy)) for _ in range(6)]
