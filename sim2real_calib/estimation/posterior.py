@@ -26,7 +26,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sim2real_calib.arrays import Bools, Floats
+from sim2real_calib.arrays import Bools, Floats, block_means, fourier_features
 from sim2real_calib.estimation.optimiser import Estimate, Prediction, Probes, Problem, Target
 from sim2real_calib.estimation.parameters import Space, Values
 
@@ -255,12 +255,7 @@ def _block_means(
 ) -> tuple[Prediction, Prediction]:
     """Average out fast chatter, whose timing no model can predict."""
     width = max(1, round(block_s / target.period_s))
-    count = len(predicted) // width
-
-    def means(values: Prediction) -> Prediction:
-        return values[: count * width].reshape(count, width, *values.shape[1:]).mean(axis=1)
-
-    return means(predicted), means(target.readings)
+    return block_means(predicted, width), block_means(target.readings, width)
 
 
 def _features(states: Floats, channel: int) -> Floats:
@@ -274,8 +269,7 @@ def _features(states: Floats, channel: int) -> Floats:
     direction = np.tanh(rate / (POSTERIOR.reversal_share * np.abs(rate).mean() + 1e-12))
     inputs = np.column_stack([states / (spreads * lengths), direction / POSTERIOR.direction_length])
     waves = POSTERIOR.features // 2
-    phases = inputs @ np.random.default_rng(0).standard_normal((inputs.shape[1], waves))
-    return np.asarray(np.hstack([np.cos(phases), np.sin(phases)]) / np.sqrt(waves))
+    return np.asarray(fourier_features(inputs, waves) / np.sqrt(waves))
 
 
 def _discrepancy_variance(residuals: Floats, features: Floats, noise_variance: float) -> float:

@@ -21,7 +21,7 @@ from sim2real_calib.estimation.posterior import Posterior
 from sim2real_calib.export.position_actuator import Source, fit_filtered, lifting_nm
 from sim2real_calib.logs.windows import Window, duration_s, most_informative
 from sim2real_calib.model.calibration import SAMPLES_NAME, load_samples
-from sim2real_calib.model.priors import FULL
+from sim2real_calib.model.priors import SERVO_PARAMETERS
 from sim2real_calib.model.replay import COVERAGE
 from sim2real_calib.randomisation import FORMAT, Mixture, Randomisation, band
 
@@ -201,7 +201,7 @@ def _component(
 def _posterior(source: Source, spreads: Values, estimate: Estimate, problem: Problem) -> Mixture:
     """Return the refit's own posterior, in which the offsets and the payload are unknown again."""
     priors = dict(estimate.space.parameters)
-    for prior in FULL:
+    for prior in SERVO_PARAMETERS:
         if prior.name in spreads:
             spread = prior.to_spread(0, spreads[prior.name])
             priors[prior.name] = replace(prior, spread=0.0, own_spread=spread)

@@ -47,7 +47,7 @@ class ArmFit:
 
     prior: ArmPrior
     recordings: Sequence[Recording]  # The logs, with notes on what was found in them.
-    fitted: int  # How many of them, from the first, were fitted. The rest only validate.
+    fitted_count: int  # The first so many were fitted. The rest only validate.
     usable_windows: Sequence[Window]
     windows: Sequence[Window]  # Those that were used.
     seed: int
@@ -87,7 +87,8 @@ def fit_recordings(
     )
     usable_windows = cut(recordings, motions, len(logs))
     windows = thin(usable_windows, len(logs))
-    fitted, sample = [window for window in windows if not window.held_out], first_sample(windows)
+    fitted = [window for window in windows if not window.held_out]
+    first_windows = first_sample(windows)
     prior = arm_prior(base, recordings[: len(logs)], motions, alignment, assumptions or {})
     if needs_compiling():
         progress("The next stages compile the servo model, on this first run only")
@@ -95,9 +96,11 @@ def fit_recordings(
     # The windows already fill the cores, and BLAS's threads would change the order of its sums.
     with threadpool_limits(1), ThreadPoolExecutor(threads or os.cpu_count()) as pool:
         progress("Checking the joints' signs")
-        signs = find_signs(prior, fitted, sample, pool)
+        signs = find_signs(prior, fitted, first_windows, pool)
         problem = ArmProblem(base, pool, signs.values)
-        problem, estimate = fit_full(problem, prior.parameters, windows, sample, seed, progress)
+        problem, estimate = fit_full(
+            problem, prior.parameters, windows, first_windows, seed, progress
+        )
         limits_rad_s2 = problem.acceleration_limits_rad_s2
 
         progress("Estimating the uncertainty")
@@ -112,7 +115,7 @@ def fit_recordings(
         samples = posterior.sample(values, SAMPLE_COUNT, np.random.default_rng(seed))
 
         progress("Fitting the drop-in model")
-        drop_in = fit_drop_in(problem, values, sample, fitted)
+        drop_in = fit_drop_in(problem, values, first_windows, fitted)
         replays = _replays(problem, windows, {"full": values, "drop_in": drop_in})
         fitted_replays = [replay for replay in replays if not replay.window.held_out]
         error_bound = _error_bound(problem, fitted_replays, samples)
@@ -131,7 +134,7 @@ def fit_recordings(
     return ArmFit(
         prior=prior,
         recordings=check_rates(recordings, values["acceleration"].item(), limits_rad_s2),
-        fitted=len(logs),
+        fitted_count=len(logs),
         usable_windows=usable_windows,
         windows=windows,
         seed=seed,

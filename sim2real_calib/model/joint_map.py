@@ -16,7 +16,8 @@ from sim2real_calib.errors import InputError
 from sim2real_calib.files import PathLike
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.manifest import load_servo_manifest
-from sim2real_calib.model.calibration import MOTION_NAME, Calibration, load_motion
+from sim2real_calib.model.calibration import MOTION_NAME, Calibration
+from sim2real_calib.model.stored_motion import load_motion
 
 _KEYS = tuple(f"{joint}.pos" for joint in JOINTS)
 _REGISTERS = {

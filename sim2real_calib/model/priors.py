@@ -29,7 +29,9 @@ MOTOR_LAG_S = 0.01  # Derived: any less, and the drop-in's torque rate would dep
 _INHERITED = ("offset", "payload", "goal_scale", "goal_bias")
 """What the drop-in takes from the full model as it is."""
 
-# Tuned on virtual arms, where the truth is known. The others get a like share of their spread.
+# What an interval allows for the model's simplifications. Like the spreads, these are in the
+# search's coordinate, so roughly relative. Tuned on virtual arms, where the truth is known. The
+# other parameters get a like share of their spread.
 _TOLERANCES = {
     "delay": 0.22,
     "stiffness": 0.06,
@@ -51,6 +53,8 @@ def servo_priors(robot: Robot) -> dict[str, Parameter]:
     limit.
     """
     each = partial(_by_joint, robot)
+    # The columns: name, unit, median, low, high, the spread that all joints share, each joint's own
+    # spread, and the parameter that this one follows. A spread of 0.1 is about 10%.
     priors = (
         Parameter("offset", "rad", 0.0, -4, 4, 0.0, 0.09 * robot.column("gravity_loaded")),
         # A log whose joints are read after their row is stamped has a negative delay.
@@ -85,10 +89,10 @@ def servo_priors(robot: Robot) -> dict[str, Parameter]:
 
 
 def _by_joint(robot: Robot, value: float, gripper: float | None = None) -> Floats:
-    return np.where(robot.is_gripper, gripper or value, value)
+    return np.where(robot.is_gripper, value if gripper is None else gripper, value)
 
 
-FULL = tuple(servo_priors(SO101).values())
+SERVO_PARAMETERS = tuple(servo_priors(SO101).values())
 """The SO-101's. Every robot has these names, units and bounds."""
 
 

@@ -140,7 +140,8 @@ def replay_full(model: mujoco.MjModel, calibration: Calibration, motion: Motion)
     commands_rad = motion.mean_commands(STEP_S)
     angles_rad = np.empty((len(commands_rad) + 1, model.nq))
     angles_rad[0] = qpos[:] = motion.readings_at(motion.time_s[:1])[0]
-    for step, ctrl[:] in enumerate(commands_rad, 1):
+    for step, command_rad in enumerate(commands_rad, 1):
+        ctrl[:] = command_rad
         servos.step()
         angles_rad[step] = qpos
     return _at_readings(motion, angles_rad, STEP_S)

@@ -31,8 +31,9 @@ from sim2real_calib.manifest import (
     ServoManifest,
     ServoScores,
 )
-from sim2real_calib.model.calibration import MOTION_NAME, store_motion
-from sim2real_calib.model.priors import FULL, describe_assumptions, drop_in_priors
+from sim2real_calib.model.calibration import MOTION_NAME
+from sim2real_calib.model.priors import SERVO_PARAMETERS, describe_assumptions, drop_in_priors
+from sim2real_calib.model.stored_motion import store_motion
 from sim2real_calib.results import report, summary
 from sim2real_calib.results.folder import ALIGNMENT_NAME, publishing, write_files
 from sim2real_calib.results.report import REPORT, Document, short_name, significant
@@ -48,7 +49,7 @@ def write_folder(fit: ArmFit, out: Path) -> None:
     page = render_report(out.resolve().name, manifest, fit)
     with publishing(out, manifest.model_name) as draft:
         write_files(draft, manifest, fit.spec, page, fit.samples, fit.learned)
-        store_motion(draft / MOTION_NAME, fit.recordings[: fit.fitted], fit.windows)
+        store_motion(draft / MOTION_NAME, fit.recordings[: fit.fitted_count], fit.windows)
         # The folder may hold the file that this fit was given.
         if fit.prior.alignment and not (out / ALIGNMENT_NAME).exists():
             (draft / ALIGNMENT_NAME).write_text(fit.prior.alignment.to_json(), encoding="utf-8")
@@ -99,7 +100,7 @@ def _manifest(fit: ArmFit) -> ServoManifest:
     return ServoManifest(
         robot=None if robot == SO101 else RobotEntry.of(robot),
         joints={joint: _joint(fit, index) for index, joint in enumerate(joints)},
-        parameters={p.name: _value(fit, p, 0) for p in FULL if p.own_spread is None},
+        parameters={p.name: _value(fit, p, 0) for p in SERVO_PARAMETERS if p.own_spread is None},
         correlations=tuple(correlations(fit.posterior, joints, coupled={"offset"})),
         sloppy_directions=tuple(report.sloppy_directions(fit.posterior, joints)),
         held_out=_scores(fit),
@@ -118,7 +119,9 @@ def _manifest(fit: ArmFit) -> ServoManifest:
 
 
 def _joint(fit: ArmFit, index: int) -> JointEntry:
-    parameters = {p.name: _value(fit, p, index) for p in FULL if p.own_spread is not None}
+    parameters = {
+        p.name: _value(fit, p, index) for p in SERVO_PARAMETERS if p.own_spread is not None
+    }
     return JointEntry(
         sign=int(fit.signs.values[index]),
         sign_identified=fit.signs.identified[index],

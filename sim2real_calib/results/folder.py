@@ -30,9 +30,9 @@ from sim2real_calib.model.calibration import (
     RESIDUAL_NAME,
     SAMPLES_NAME,
     Calibration,
-    load_motion,
 )
 from sim2real_calib.model.residual import Learned
+from sim2real_calib.model.stored_motion import load_motion
 
 ALIGNMENT_NAME = "alignment.json"
 FILE_NAMES = (ASSETS_NAME, MOTION_NAME, RESIDUAL_NAME, SAMPLES_NAME, REPORT_NAME, MANIFEST_NAME)

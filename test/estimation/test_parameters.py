@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from sim2real_calib.estimation.parameters import Parameter, Space
-from sim2real_calib.model.priors import FULL
+from sim2real_calib.model.priors import SERVO_PARAMETERS
 
 
 def test_a_point_survives_the_round_trip_through_values():
-    space = Space(FULL)
+    space = Space(SERVO_PARAMETERS)
     point = np.random.default_rng(0).standard_normal(space.size)
     assert space.point(space.values(point)) == pytest.approx(point, abs=1e-6)
 
@@ -28,6 +28,8 @@ def test_a_follower_keeps_its_ratio_to_its_leader():
 
 
 def test_no_point_leaves_the_bounds():
-    space = Space(FULL)
+    space = Space(SERVO_PARAMETERS)
     values = space.values(50 * np.random.default_rng(0).standard_normal((20, space.size)))
-    assert all(((p.low <= values[p.name]) & (values[p.name] <= p.high)).all() for p in FULL)
+    assert all(
+        ((p.low <= values[p.name]) & (values[p.name] <= p.high)).all() for p in SERVO_PARAMETERS
+    )

@@ -12,7 +12,7 @@ from sim2real_calib.manifest import load_servo_manifest
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.model.full import Servos
-from sim2real_calib.model.priors import FULL
+from sim2real_calib.model.priors import SERVO_PARAMETERS
 from sim2real_calib.model.surrogate import STEP_S
 
 
@@ -59,7 +59,7 @@ def teleoperate(actions, cap_rad=np.inf):
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONSTRAINT
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION
     data = mujoco.MjData(model)
-    servos = Servos(model, data, Calibration(np.ones(6), Space(FULL).medians))
+    servos = Servos(model, data, Calibration(np.ones(6), Space(SERVO_PARAMETERS).medians))
     time_s, states = np.arange(len(actions)) / 25, []
     for action in actions:
         states.append(data.qpos.copy())

@@ -10,7 +10,7 @@ from sim2real_calib.estimation.parameters import Space
 from sim2real_calib.fit.grade import grade, grade_recordings
 from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import Motion
-from sim2real_calib.model.priors import FULL
+from sim2real_calib.model.priors import SERVO_PARAMETERS
 
 OWN_HZ = np.array([0.31, 0.43, 0.59, 0.71, 0.83, 0.97])
 
@@ -67,7 +67,7 @@ def test_joints_in_step_spoil_the_conditioning():
 
 
 def test_a_blocked_joint_is_saturated_while_its_goal_is_far_off():
-    values = Space(FULL).medians
+    values = Space(SERVO_PARAMETERS).medians
     motion = waves([2 * values["torque_limit"][0] / values["stiffness"][0], 0, 0, 0, 0, 0])
     motion.readings[:] = 0
     result = grade([motion])
@@ -77,7 +77,7 @@ def test_a_blocked_joint_is_saturated_while_its_goal_is_far_off():
 
 
 def test_a_softer_servo_has_a_wider_dead_band():
-    values = Space(FULL).medians
+    values = Space(SERVO_PARAMETERS).medians
     soft = values | {"stiffness": values["stiffness"] / 5}
     assert not says(grade([waves(0.15)], values), "further")
     assert says(grade([waves(0.15)], soft), "further")

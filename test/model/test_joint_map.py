@@ -19,8 +19,8 @@ from sim2real_calib.logs.read import read_log
 from sim2real_calib.logs.recording import arm_motion
 from sim2real_calib.logs.screening import FRAME_REGISTERS
 from sim2real_calib.logs.windows import cut
-from sim2real_calib.model.calibration import store_motion
 from sim2real_calib.model.joint_map import JointMap
+from sim2real_calib.model.stored_motion import store_motion
 
 SHUT_RAD = np.radians(-10)
 

@@ -13,12 +13,16 @@ from sim2real_calib.estimation.parameters import Space
 from sim2real_calib.model import servo_law
 from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.model.full import Servos
-from sim2real_calib.model.priors import FULL, LEROBOT_ACCELERATION_RAD_S2, NO_PROFILE_RAD_S2
+from sim2real_calib.model.priors import (
+    LEROBOT_ACCELERATION_RAD_S2,
+    NO_PROFILE_RAD_S2,
+    SERVO_PARAMETERS,
+)
 
 STEP_S = 0.001
 STALL_NM = 1.178 * 7.4 / 2.479  # BAM's torque constant and resistance, at 7.4 V.
 DUTY_PER_RAD = 32 / 4000 / RAD_PER_TICK  # The firmware's P = 32.
-BENCH_SERVO = Space(FULL).medians | {
+BENCH_SERVO = Space(SERVO_PARAMETERS).medians | {
     "stiffness": STALL_NM * DUTY_PER_RAD,
     "torque_limit": 0.97 * STALL_NM,
     "startup": 0.016 / DUTY_PER_RAD,
