@@ -163,7 +163,10 @@ def check_same_model(folder: Path, base: BaseModel) -> None:
 def _check_same_model(earlier: StoredFit, base: BaseModel) -> None:
     folder, name = earlier.folder, earlier.manifest.base_model
     if earlier.base.robot.joint_names != base.robot.joint_names:
-        raise InputError(f"{folder} is of the robot {earlier.base.robot.name}, with other joints")
+        raise InputError(
+            f"{folder} is of the robot {earlier.base.robot.name}, with other joints. "
+            "Give that robot's description as robot=."
+        )
     if name != base.name:
         if name:
             raise InputError(f"{folder} was made from {name}. Give that file as the model.")

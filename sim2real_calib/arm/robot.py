@@ -23,7 +23,7 @@ class Joint:
         name: Its name in the logs and in the model.
         gravity_loaded: Whether gravity's torque changes with its angle, so that motion shows its
             sign and its offset.
-        stops_rad: The model's angles at its two mechanical stops.
+        stops_rad: The model's angles at its two mechanical stops. By default, the model's range.
         full_sweep_rad: The widest range that a LeRobot calibration of it finds.
         sweep_optional: Whether LeRobot may store a whole turn in place of sweeping it.
         zero_error_rad: How far the middle of a full sweep may be from the model's zero. It matters
@@ -33,11 +33,16 @@ class Joint:
 
     name: str
     gravity_loaded: bool = False
-    stops_rad: tuple[float, float] = (-math.pi, math.pi)
+    stops_rad: tuple[float, float] | None = None
     full_sweep_rad: float = math.tau
     sweep_optional: bool = False
     zero_error_rad: float = math.pi
     jaws_rad: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        for name in "stops_rad", "jaws_rad":  # A list would make the robot unhashable.
+            if (pair_rad := getattr(self, name)) is not None:
+                object.__setattr__(self, name, tuple(pair_rad))
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,10 @@ class Robot:
     alignment_poses_rad: tuple[tuple[float | None, ...], ...] = ()
 
     def __post_init__(self) -> None:
+        # A user may well give lists, and a string for the path.
+        object.__setattr__(self, "joints", tuple(self.joints))
+        object.__setattr__(self, "mjcf_path", Path(self.mjcf_path))
+        object.__setattr__(self, "alignment_poses_rad", tuple(map(tuple, self.alignment_poses_rad)))
         names, poses_rad = self.joint_names, [*self.poses_rad.values(), *self.alignment_poses_rad]
         if not 1 <= len(names) <= MAX_JOINTS:
             raise InputError(f"{self.name} must have 1 to {MAX_JOINTS} joints, not {len(names)}")
@@ -79,7 +88,7 @@ class Robot:
         for joint in self.joints:
             if names.count(joint.name) > 1:
                 raise InputError(f"{self.name} has more than one joint named {joint.name}")
-            if not joint.stops_rad[0] < joint.stops_rad[1]:
+            if joint.stops_rad and not joint.stops_rad[0] < joint.stops_rad[1]:
                 raise InputError(f"the stops of {joint.name} must be given lower one first")
 
     @cached_property

@@ -152,6 +152,10 @@ def _check(path: Path, model: mujoco.MjModel, robot: Robot) -> None:
             f"and no others. It has {', '.join(joints) or 'none'}. Any other model needs "
             "--parameters."
         )
+    if others := robot.names_of(model.jnt_type != mujoco.mjtJoint.mjJNT_HINGE):
+        raise InputError(
+            f"{others[0]} is not a hinge in the model {path}. Such a model needs --parameters."
+        )
     on_joints = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
     if not on_joints.all() or model.actuator_trnid[:, 0].tolist() != list(range(len(joints))):
         raise InputError(f"the model {path} must have one actuator for each joint, in their order")

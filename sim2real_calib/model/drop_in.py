@@ -86,6 +86,14 @@ def joint_limits_rad(
     reach_rad[unswept] = stock_rad[unswept].clip(-np.pi, np.pi)
     unknown_jaws = robot.is_gripper & np.isnan(half_ranges_rad)
     reach_rad[unknown_jaws] = stock_rad[unknown_jaws]
+    for index, joint in enumerate(robot.joints):
+        # Nothing says that this joint's zero is the middle of a sweep, so its stops stay put.
+        convention = joint.sweep_optional or (joint.stops_rad and joint.full_sweep_rad < math.tau)
+        if np.isnan(half_ranges_rad[index]) and not convention:
+            if joint.stops_rad:
+                reach_rad[index] = _reported_rad(_stops_rad(robot), calibration)[index]
+            elif base.model.jnt_limited[index]:
+                reach_rad[index] = stock_rad[index]
     reach_rad = _spanning(reach_rad, _travel_rad(motions))
     return np.sort(calibration.frames.arm_to_model(reach_rad.T).T)
 
@@ -104,7 +112,7 @@ def safe_limits_rad(
     robot = calibration.robot
     error_rad = offset_intervals_rad - calibration.offsets_rad[:, None]
     error_rad[robot.is_gripper] = 0  # A gripper must shut, and is made to press on its stop.
-    allowed_rad = robot.column("stops_rad") - error_rad
+    allowed_rad = _stops_rad(robot) - error_rad
     possible = allowed_rad[:, :1] < allowed_rad[:, 1:]
     allowed_rad = _reported_rad(allowed_rad, calibration)
 
@@ -154,9 +162,13 @@ def _add_payload(spec: mujoco.MjSpec, base: BaseModel, payload_kg: float) -> Non
     body.fullinertia = inertia[[0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]]
 
 
+def _stops_rad(robot: Robot) -> Floats:
+    return np.array([joint.stops_rad or (-np.pi, np.pi) for joint in robot.joints])
+
+
 def _about_zero_rad(robot: Robot, half_ranges_rad: Floats) -> Floats:
     """Return the ends of LeRobot's ranges. Unknown ones are as wide as the makers' travel."""
-    usual_rad = np.diff(robot.column("stops_rad"))[:, 0] / 2
+    usual_rad = np.diff(_stops_rad(robot))[:, 0] / 2
     return np.outer(np.where(np.isnan(half_ranges_rad), usual_rad, half_ranges_rad), (-1.0, 1.0))
 
 

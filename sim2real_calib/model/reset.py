@@ -3,14 +3,17 @@
 import mujoco
 import numpy as np
 
-from sim2real_calib.arm.so101 import JOINTS
+from sim2real_calib.arm.robot import Robot
+from sim2real_calib.arm.so101 import SO101
 from sim2real_calib.errors import InputError
 
 _DC_MOTOR_STIFFNESS = 4
 """Its place in a dcmotor's ``gainprm``."""
 
 
-def start_at_rest(model: mujoco.MjModel, data: mujoco.MjData, prefix: str = "") -> None:
+def start_at_rest(
+    model: mujoco.MjModel, data: mujoco.MjData, prefix: str = "", robot: Robot = SO101
+) -> None:
     """Put the arm at rest in ``data.qpos``, and set ``data.ctrl`` to the command that holds it.
 
     MuJoCo's resets fill delay buffers and filters with zeros, and a keyframe cannot hold a delay
@@ -25,8 +28,9 @@ def start_at_rest(model: mujoco.MjModel, data: mujoco.MjData, prefix: str = "") 
         model: Holds a calibration's so101.xml or a portable export's, alone or in a scene.
         data: The simulation. Its time and all but this arm stay as they are.
         prefix: What attaching the arm to a scene put before its joints' names.
+        robot: What the calibration is of.
     """
-    actuators = [find_actuator(model, prefix + joint) for joint in JOINTS]
+    actuators = [find_actuator(model, prefix + joint) for joint in robot.joint_names]
     dofs = model.jnt_dofadr[model.actuator_trnid[actuators, 0]]
     data.qvel[dofs] = 0
     mujoco.mj_forward(model, data)

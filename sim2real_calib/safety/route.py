@@ -287,7 +287,7 @@ def assumed_frames(arm: ArmDescription) -> JointFrames:
 
 def _possible_pans(arm: ArmDescription) -> list[tuple[int, float]]:
     """Return signs and zeros. The zero is the middle of a sweep, which may be short on one side."""
-    short_rad = np.abs(SO101.joints[PAN].stops_rad).max() - arm.servos.half_range_rad[PAN]
+    short_rad = np.abs(SO101.column("stops_rad")[PAN]).max() - arm.servos.half_range_rad[PAN]
     error_rad = max(CLEARANCE.pan_error_rad, short_rad)
     count = 1 + 2 * math.ceil(error_rad / CLEARANCE.pan_error_rad)
     return list(itertools.product((1, -1), np.linspace(-error_rad, error_rad, count).tolist()))

@@ -2,12 +2,18 @@
 
 import re
 
+import mujoco
 import numpy as np
 import pytest
 
 from sim2real_calib import FitResult, InputError, Joint, Recording, Robot, fit_servos, read_log
 from sim2real_calib.calibrate import check_inputs
+from sim2real_calib.logs.recording import Motion
+from sim2real_calib.model.base import BaseModel
+from sim2real_calib.model.calibration import Calibration
+from sim2real_calib.model.drop_in import joint_limits_rad
 from sim2real_calib.model.joint_map import JointMap
+from sim2real_calib.model.reset import start_at_rest
 
 PENDULUM = """
 <mujoco>
@@ -69,7 +75,7 @@ def test_its_summary_and_report_speak_of_that_robot_alone(result):
 
 def test_its_folder_continues_only_with_the_model_that_it_was_made_from(result, pendulum, tmp_path):
     assert check_inputs(tmp_path, prior=result.folder, robot=pendulum).earlier_logs
-    with pytest.raises(InputError, match="is of the robot Pendulum"):
+    with pytest.raises(InputError, match=r"is of the robot Pendulum.* robot="):
         check_inputs(tmp_path, prior=result.folder)
     with pytest.raises(InputError, match="not an SO-101"):
         JointMap.load(result.folder, tmp_path / "follower.json", use_degrees=True)
@@ -79,3 +85,47 @@ def test_its_folder_continues_only_with_the_model_that_it_was_made_from(result, 
     other = Robot("Pendulum", pendulum.joints, longer, "weight")
     with pytest.raises(InputError, match="links differ"):
         check_inputs(tmp_path / "out", prior=result.folder, robot=other)
+
+
+def test_it_starts_at_rest(result, pendulum):
+    model = mujoco.MjModel.from_xml_path(str(result.model_path))
+    data = mujoco.MjData(model)
+    data.qpos = 0.6
+    start_at_rest(model, data, robot=pendulum)
+    mujoco.mj_step(model, data, 200)
+    assert data.qpos == pytest.approx(0.6, abs=0.005)
+
+
+def with_attribute(pendulum, attribute, tmp_path):
+    text = pendulum.mjcf_path.read_text().replace('name="hinge"', f'name="hinge" {attribute}')
+    (path := tmp_path / "changed.xml").write_text(text)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("stops_rad", "expected_rad"), [(None, np.radians([-80, 60])), ((-0.5, 2), (-0.5, 2))]
+)
+def test_it_keeps_its_models_range_unless_stops_are_given(
+    pendulum, tmp_path, stops_rad, expected_rad
+):
+    path = with_attribute(pendulum, 'range="-80 60"', tmp_path)
+    robot = Robot("Pendulum", (Joint("hinge", stops_rad=stops_rad),), path, "weight")
+    calibration = Calibration(np.ones(1), {"offset": np.array([0.1])}, robot)
+    time_s, still_rad = np.arange(3.0), np.zeros((3, 1))
+    motions = [Motion(time_s, still_rad, time_s, still_rad)]
+    limits_rad = joint_limits_rad(
+        BaseModel.load(path, robot), calibration, motions, np.array([np.nan])
+    )
+    assert limits_rad[0] == pytest.approx(expected_rad)
+
+
+def test_a_sliding_joint_is_refused(pendulum, tmp_path):
+    with pytest.raises(InputError, match="hinge is not a hinge"):
+        BaseModel.load(with_attribute(pendulum, 'type="slide"', tmp_path), pendulum)
+
+
+def test_lists_and_a_string_describe_the_same_robot(pendulum):
+    path = pendulum.mjcf_path
+    plain = Robot("Rig", [Joint("hinge", stops_rad=[-1, 1])], str(path), "weight", {}, [[0], [1]])
+    exact = Robot("Rig", (Joint("hinge", stops_rad=(-1, 1)),), path, "weight", {}, ((0,), (1,)))
+    assert {plain} == {exact}
