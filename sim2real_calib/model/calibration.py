@@ -26,6 +26,9 @@ MOTION_NAME = "motion.npz"
 RESIDUAL_NAME = "residual.npz"
 SAMPLE_COUNT = 256  # The joint draws from the posterior that a folder keeps.
 
+LATER_PARAMETERS: dict[str, float] = {}
+"""Each servo parameter that older folders lack, with the value at which it does nothing."""
+
 
 @dataclass(frozen=True)
 class Calibration:
@@ -62,7 +65,10 @@ class Calibration:
             values = {}
             for parameter in SERVO_PARAMETERS:
                 owners = [manifest.parameters] if parameter.own_spread is None else own
-                values[parameter.name] = np.array([each[parameter.name].value for each in owners])
+                if (name := parameter.name) in LATER_PARAMETERS and name not in owners[0]:
+                    values[name] = np.full(len(owners), LATER_PARAMETERS[name], float)
+                else:
+                    values[name] = np.array([each[name].value for each in owners])
         except KeyError as error:
             raise InputError(f"{path} is not a whole calibration: it lacks {error}") from error
         values["offset"] = np.array([joint.offset for joint in joints])
@@ -76,7 +82,12 @@ class Calibration:
 
 def load_samples(folder: PathLike) -> Values:
     """Return joint draws from the posterior: each parameter by name, with a row for each draw."""
-    return load_arrays(Path(folder) / SAMPLES_NAME)
+    samples = load_arrays(Path(folder) / SAMPLES_NAME)
+    if lacking := LATER_PARAMETERS.keys() - samples.keys():
+        values = Calibration.load(folder).values
+        draws = max(map(len, samples.values()), default=0)
+        samples |= {name: np.tile(values[name], (draws, 1)) for name in lacking}
+    return samples
 
 
 def load_arrays(path: Path) -> Values:

@@ -9,8 +9,10 @@ from sim2real_calib.arm.so101 import JOINTS, MJCF_PATH
 from sim2real_calib.calibrate import calibrate
 from sim2real_calib.errors import CalibError
 from sim2real_calib.logs.read import read_log
+from sim2real_calib.logs.recording import Recording
 from sim2real_calib.manifest import load_manifest
-from sim2real_calib.model.calibration import load_samples
+from sim2real_calib.model.calibration import LATER_PARAMETERS, Calibration, load_samples
+from sim2real_calib.model.replay import predict
 
 FLAGS = ("identified", "at_prior", "at_bound")
 
@@ -93,3 +95,23 @@ def test_a_full_disk_leaves_no_half_written_output(tmp_path, short_log, monkeypa
     with pytest.raises(CalibError, match="No space"):
         calibrate([short_log()], tmp_path / "out")
     assert not list((tmp_path / "out").iterdir())
+
+
+def test_a_folder_from_before_a_parameter_gets_its_neutral_value(calibrated, tmp_path, monkeypatch):
+    folder = shutil.copytree(calibrated, tmp_path / "older")
+    document, samples = json.loads((folder / "calibration.json").read_bytes()), load_samples(folder)
+    del document["parameters"]["breakaway"], samples["breakaway"], samples["backlash"]
+    for joint in document["joints"].values():
+        del joint["parameters"]["backlash"]
+    (folder / "calibration.json").write_text(json.dumps(document))
+    np.savez(folder / "posterior.npz", **samples)
+    monkeypatch.setitem(LATER_PARAMETERS, "breakaway", 0)
+    monkeypatch.setitem(LATER_PARAMETERS, "backlash", 0)
+
+    values, samples = Calibration.load(folder).values, load_samples(folder)
+    assert (values["breakaway"].tolist(), values["backlash"].tolist()) == ([0], [0] * 6)
+    assert np.array_equal(samples["backlash"], np.zeros_like(samples["offset"]))
+    time_s = np.arange(200) / 100
+    angles_rad = np.outer(np.sin(time_s), np.full(6, 0.2))
+    _, columns = predict(folder, Recording.from_arrays(time_s, angles_rad, angles_rad), band=True)
+    assert (columns["elbow_flex_low"] < columns["elbow_flex_high"]).all()
