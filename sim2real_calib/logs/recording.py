@@ -204,7 +204,7 @@ def to_channels(
 def arm_motion(recording: Recording) -> Motion:
     """Return a robot's motion, in its own frame. A gripper that was not logged stays at zero."""
     robot = recording.robot
-    pairs = [(f"{joint}_cmd", f"{joint}_pos") for joint in robot.joint_names]
+    pairs = [joint_channels(recording, joint) for joint in robot.joint_names]
     logged = robot.is_arm | [recording.channels.keys() >= set(pair) for pair in pairs]
     needed = [name for pair in compress(pairs, logged) for name in pair]
     if missing := [name for name in needed if name not in recording.channels]:
@@ -225,6 +225,16 @@ def arm_motion(recording: Recording) -> Motion:
     readings = np.full((len(motion.readings), len(logged)), np.nan)
     commands[:, logged], readings[:, logged] = motion.commands, motion.readings
     return replace(motion, commands=commands, readings=readings)
+
+
+def joint_channels(recording: Recording, joint: str) -> tuple[str, str]:
+    """Name a joint's commands and readings in this log. A table's header is read in lower case."""
+    held = {name.lower(): name for name in recording.channels}
+    sent, read = (
+        name if name in recording.channels else held.get(name.lower(), name)
+        for name in (f"{joint}_cmd", f"{joint}_pos")
+    )
+    return sent, read
 
 
 def gather_motion(recording: Recording, sent: Sequence[str], read: Sequence[str]) -> Motion:

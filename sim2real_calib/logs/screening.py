@@ -18,6 +18,7 @@ from sim2real_calib.logs.recording import (
     Registers,
     Segment,
     arm_motion,
+    joint_channels,
     moving_average,
 )
 
@@ -173,7 +174,7 @@ def _check_overlap(recordings: Sequence[Recording], motions: Sequence[Motion]) -
 def _clear(recording: Recording) -> tuple[Recording, Motion]:
     robot, motion, notes = recording.robot, arm_motion(recording), []
     for gripper in robot.names_of(robot.is_gripper):
-        if len(own := recording.channels.keys() & {f"{gripper}_cmd", f"{gripper}_pos"}) == 1:
+        if len(own := recording.channels.keys() & set(joint_channels(recording, gripper))) == 1:
             notes.append(f"The gripper is not fitted, because the log has only {own.pop()}.")
     readings = motion.readings_at(motion.time_s)
     if (glitches := _glitches(motion, readings)).any():

@@ -1,6 +1,7 @@
 """The robot is data: the fit of an arm also fits one servo that swings a weight."""
 
 import re
+from dataclasses import replace
 
 import mujoco
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 from sim2real_calib import FitResult, InputError, Joint, Recording, Robot, fit_servos, read_log
 from sim2real_calib.calibrate import check_inputs
-from sim2real_calib.logs.recording import Motion
+from sim2real_calib.logs.recording import Motion, arm_motion
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.model.drop_in import joint_limits_rad
@@ -129,3 +130,11 @@ def test_lists_and_a_string_describe_the_same_robot(pendulum):
     plain = Robot("Rig", [Joint("hinge", stops_rad=[-1, 1])], str(path), "weight", {}, [[0], [1]])
     exact = Robot("Rig", (Joint("hinge", stops_rad=(-1, 1)),), path, "weight", {}, ((0,), (1,)))
     assert {plain} == {exact}
+
+
+def test_a_joint_with_a_capital_is_found_in_a_table(pendulum, tmp_path):
+    rows = [f"{row / 100},0.2,0.1" for row in range(300)]
+    (path := tmp_path / "log.csv").write_text("\n".join(["time,Shoulder_cmd,Shoulder_pos", *rows]))
+    robot = replace(pendulum, joints=(Joint("Shoulder"),))
+    motion = arm_motion(replace(read_log(path), robot=robot))
+    assert (motion.commands[0, 0], motion.readings[0, 0]) == (0.2, 0.1)
