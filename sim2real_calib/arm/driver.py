@@ -48,7 +48,7 @@ class Reading(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Servos:
+class ServoProperties:
     """How an arm's joints behave while they are driven.
 
     Attributes:
@@ -77,7 +77,7 @@ class Servos:
 class Inspection(NamedTuple):
     """An arm as its driver found it."""
 
-    servos: Servos
+    servos: ServoProperties
     position_rad: Floats
     supply_v: float  # Measured, or else the nominal one.
     problems: tuple[str, ...] = ()  # Why it must not move, each with its cure.

@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 
 from sim2real_calib.arm.bus import Bus, BusError, Feedback
-from sim2real_calib.arm.driver import SLOWEST_RAD_S, Health, Inspection, Reading, ServoAlarm, Servos
+from sim2real_calib.arm.driver import (
+    SLOWEST_RAD_S,
+    Health,
+    Inspection,
+    Reading,
+    ServoAlarm,
+    ServoProperties,
+)
 from sim2real_calib.arm.lerobot_calibration import RECALIBRATE, ArmCalibration, JointCalibration
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.sts3215 import (
@@ -149,7 +156,7 @@ class SerialDriver:
         return readings
 
 
-def describe_servos(document: Mapping[str, Any]) -> Servos:
+def describe_servos(document: Mapping[str, Any]) -> ServoProperties:
     """Put a document's ``lerobot_calibration`` and ``registers`` into physical terms."""
     settings = {key: document[key] for key in ("lerobot_calibration", "registers")}
     text = json.dumps(settings["lerobot_calibration"])
@@ -159,7 +166,7 @@ def describe_servos(document: Mapping[str, Any]) -> Servos:
     overload_duty = np.where(values["Overload_Torque"], values["Overload_Torque"] / 100, 1)
     # The goal reads 0 until one is written.
     holding = (values["Torque_Enable"] == 1) & (values["Goal_Position"] != 0)
-    return Servos(
+    return ServoProperties(
         half_range_rad=calibration.half_range_rad,
         roll_was_swept=calibration.roll_was_swept,
         duty_per_rad=duty_per_rad(values["P_Coefficient"]),

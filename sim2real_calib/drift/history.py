@@ -26,9 +26,8 @@ class PromotionConfig:
     """When a new calibration replaces the present one. Tuned by judgement."""
 
     most_compared_s: float = 200.0
-    full_ratio: float = (
-        0.95  # Its full model's error must be under this share of the present one's,
-    )
+    # Its full model's error must be under this share of the present one's,
+    full_ratio: float = 0.95
     drop_in_ratio: float = 1.1  # and its drop-in's under this.
     run_rows: int = 30  # So many rows, in which the readings change
     run_changes: int = 5  # so many times, do not recur by chance, even on the same commands.

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sim2real_calib.arm.driver import Servos
+from sim2real_calib.arm.driver import ServoProperties
 from sim2real_calib.arm.serial_driver import describe_servos
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arrays import Floats
@@ -78,7 +78,7 @@ class ArmDescription:
         notes: Findings that do not forbid a run.
     """
 
-    servos: Servos
+    servos: ServoProperties
     rest_rad: Floats
     signs: Floats
     workspace: Workspace

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from sim2real_calib.arm.driver import Driver, Servos
+from sim2real_calib.arm.driver import Driver, ServoProperties
 from sim2real_calib.arm.so101 import ELBOW, JOINTS, LIFT, WRIST
 from sim2real_calib.arrays import Floats
 from sim2real_calib.errors import CalibError
@@ -89,7 +89,7 @@ def recall(driver: Driver) -> ArmDescription:
         ) from error
 
 
-def _path(servos: Servos) -> Path:
+def _path(servos: ServoProperties) -> Path:
     name = hashlib.sha256(servos.identity.encode()).hexdigest()[:16]
     state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
     return state / "sim2real_calib" / f"{name}.json"

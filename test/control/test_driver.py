@@ -5,7 +5,7 @@ import pytest
 
 from scenarios.matrix import HIDDEN
 from scenarios.witness import WitnessedArm
-from sim2real_calib.arm.driver import Inspection, Reading, Servos
+from sim2real_calib.arm.driver import Inspection, Reading, ServoProperties
 from sim2real_calib.arm.so101 import JOINTS
 from sim2real_calib.arm.virtual.stepped import SteppedBus
 from sim2real_calib.control.bridge import Bridge, BridgeSettings
@@ -23,7 +23,7 @@ class PositionDriver:
         self.bus, self.frame = SteppedBus(arm), arm.calibration
 
     def inspect(self, **_):
-        servos = Servos(
+        servos = ServoProperties(
             half_range_rad=self.frame.half_range_rad,
             roll_was_swept=False,
             duty_per_rad=np.full(6, 2.6),
