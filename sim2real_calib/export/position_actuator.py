@@ -33,13 +33,9 @@ from sim2real_calib.logs.screening import screen
 from sim2real_calib.logs.windows import Window, cut
 from sim2real_calib.model.base import Mounting, loads_along
 from sim2real_calib.model.calibration import Calibration
-from sim2real_calib.model.drop_in import (
-    joint_limits_rad,
-    safe_limits_rad,
-    set_limits,
-    stops_measured,
-)
+from sim2real_calib.model.drop_in import set_limits
 from sim2real_calib.model.joint_map import LoggedFrame
+from sim2real_calib.model.limits import joint_limits_rad, safe_limits_rad, stops_measured
 from sim2real_calib.model.priors import drop_in_priors, stall_torque_nm
 from sim2real_calib.model.replay import replay_mjcf
 from sim2real_calib.model.surrogate import STEP_S

@@ -34,7 +34,8 @@ from sim2real_calib.logs.screening import screen
 from sim2real_calib.logs.windows import Exclusion, Window, cut, dropped_samples, thin
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import SAMPLE_COUNT, Calibration
-from sim2real_calib.model.drop_in import build_spec, joint_limits_rad
+from sim2real_calib.model.drop_in import build_spec
+from sim2real_calib.model.limits import joint_limits_rad
 from sim2real_calib.model.priors import Assumptions
 from sim2real_calib.model.replay import BAND, ErrorBound, activity_rad_s, unknown_rad
 from sim2real_calib.model.residual import Learned, Predicted, learn

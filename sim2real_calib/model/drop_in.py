@@ -1,20 +1,17 @@
-"""The drop-in model: the base MJCF with this arm's limits, and what MuJoCo can express of a servo.
+"""The drop-in model: the base MJCF, with as much of the servo as plain MuJoCo can express.
 
 MJCF has no acceleration profile. A limit on how fast the torque builds imitates its start, and
 quadratic damping its braking, whose lag also grows with the square of the speed.
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 import mujoco
 import numpy as np
 
-from sim2real_calib.arm.robot import Robot
-from sim2real_calib.arrays import Bools, Floats
+from sim2real_calib.arrays import Floats
 from sim2real_calib.estimation.parameters import Values
-from sim2real_calib.logs.recording import Motion
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import Calibration
 from sim2real_calib.model.priors import MOTOR_LAG_S
@@ -27,17 +24,6 @@ _SHORTEST_STEP_S = 0.0005  # The model works at timesteps down to this.
 # MuJoCo's codes for a motor's input and for the interpolation of its delay.
 _POSITION_INPUT = 1
 _LINEAR = 1
-
-
-@dataclass(frozen=True)
-class LimitConfig:
-    """How LeRobot's ranges become joint limits."""
-
-    unswept_half_range_rad: float = np.radians(178)  # Derived: LeRobot then stored the whole turn.
-    clearance_rad: float = np.radians(0.5)  # Tuned by judgement: a planner's, from the stops.
-
-
-LIMITS = LimitConfig()
 
 
 def build_spec(base: BaseModel, drop_in: Calibration, limits_rad: Floats) -> mujoco.MjSpec:
@@ -74,60 +60,6 @@ def set_limits(spec: mujoco.MjSpec, base: BaseModel, limits_rad: Floats, values:
             actuator.ctrlrange = (ends_rad - bias_rad) / scale
 
 
-def joint_limits_rad(
-    base: BaseModel, calibration: Calibration, motions: Sequence[Motion], half_ranges_rad: Floats
-) -> Floats:
-    """Return where this arm's stops most likely are, in the model's frame, for a simulation."""
-    robot = base.robot
-    reach_rad = _about_zero_rad(robot, half_ranges_rad)
-    # Without a swept range these joints' zeros may lie anywhere, so the model's limits say more.
-    stock_rad = _reported_rad(base.model.jnt_range, calibration)
-    unswept = robot.column("sweep_optional").astype(bool) & ~stops_measured(half_ranges_rad)
-    reach_rad[unswept] = stock_rad[unswept].clip(-np.pi, np.pi)
-    unknown_jaws = robot.is_gripper & np.isnan(half_ranges_rad)
-    reach_rad[unknown_jaws] = stock_rad[unknown_jaws]
-    for index, joint in enumerate(robot.joints):
-        # Nothing says that this joint's zero is the middle of a sweep, so its stops stay put.
-        convention = joint.sweep_optional or (joint.stops_rad and joint.full_sweep_rad < math.tau)
-        if np.isnan(half_ranges_rad[index]) and not convention:
-            if joint.stops_rad:
-                reach_rad[index] = _reported_rad(_stops_rad(robot), calibration)[index]
-            elif base.model.jnt_limited[index]:
-                reach_rad[index] = stock_rad[index]
-    reach_rad = _spanning(reach_rad, _travel_rad(motions))
-    return np.sort(calibration.frames.arm_to_model(reach_rad.T).T)
-
-
-def safe_limits_rad(
-    calibration: Calibration,
-    offset_intervals_rad: Floats,
-    motions: Sequence[Motion],
-    half_ranges_rad: Floats,
-) -> Floats:
-    """Return reported angles that lie within this arm's stops, for a planner.
-
-    Where LeRobot's sweep gives no stops, a joint may go where it was seen to go, and where the
-    makers' stops allow for every offset in its interval.
-    """
-    robot = calibration.robot
-    error_rad = offset_intervals_rad - calibration.offsets_rad[:, None]
-    error_rad[robot.is_gripper] = 0  # A gripper must shut, and is made to press on its stop.
-    allowed_rad = _stops_rad(robot) - error_rad
-    possible = allowed_rad[:, :1] < allowed_rad[:, 1:]
-    allowed_rad = _reported_rad(allowed_rad, calibration)
-
-    sweep_rad = _about_zero_rad(robot, half_ranges_rad) + LIMITS.clearance_rad * np.array([1, -1])
-    allowed_rad = allowed_rad.clip(sweep_rad[:, :1], sweep_rad[:, 1:])
-    seen_rad = _travel_rad(motions)
-    inferred_rad = np.where(possible, _spanning(allowed_rad, seen_rad), seen_rad)
-    return np.where(stops_measured(half_ranges_rad)[:, None], sweep_rad, inferred_rad)
-
-
-def stops_measured(half_ranges_rad: Floats) -> Bools:
-    """Return whether each joint's LeRobot range is known, and was swept from stop to stop."""
-    return np.asarray(half_ranges_rad < LIMITS.unswept_half_range_rad)
-
-
 def _set_motor(actuator: mujoco.MjsActuator, own: Mapping[str, float]) -> None:
     """With a motor constant of 1, amperes are newton metres, and all its damping is back-EMF."""
     scale = own["goal_scale"]  # A gear gives the goal this scale, and the gains make up for it.
@@ -160,27 +92,3 @@ def _add_payload(spec: mujoco.MjSpec, base: BaseModel, payload_kg: float) -> Non
     body.mass, body.ipos = mass_kg, old.ipos + lever_m * payload_kg / mass_kg
     body.explicitinertial, body.inertia, body.iquat = True, (0, 0, 0), (1, 0, 0, 0)
     body.fullinertia = inertia[[0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]]
-
-
-def _stops_rad(robot: Robot) -> Floats:
-    return np.array([joint.stops_rad or (-np.pi, np.pi) for joint in robot.joints])
-
-
-def _about_zero_rad(robot: Robot, half_ranges_rad: Floats) -> Floats:
-    """Return the ends of LeRobot's ranges. Unknown ones are as wide as the makers' travel."""
-    usual_rad = np.diff(_stops_rad(robot))[:, 0] / 2
-    return np.outer(np.where(np.isnan(half_ranges_rad), usual_rad, half_ranges_rad), (-1.0, 1.0))
-
-
-def _reported_rad(ends_rad: Floats, calibration: Calibration) -> Floats:
-    return np.sort(calibration.frames.model_to_arm(ends_rad.T).T)
-
-
-def _spanning(one_rad: Floats, other_rad: Floats) -> Floats:
-    return np.sort(np.hstack([one_rad, other_rad]))[:, [0, -1]]
-
-
-def _travel_rad(motions: Sequence[Motion]) -> Floats:
-    """Return each joint's lowest and highest angle."""
-    angles_rad = np.concatenate([motion.readings_at(motion.time_s) for motion in motions])
-    return np.column_stack([angles_rad.min(axis=0), angles_rad.max(axis=0)])

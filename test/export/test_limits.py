@@ -10,7 +10,7 @@ from sim2real_calib.fit.prior import unseen_reach_rad
 from sim2real_calib.logs.recording import Motion
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import Calibration
-from sim2real_calib.model.drop_in import joint_limits_rad, safe_limits_rad
+from sim2real_calib.model.limits import joint_limits_rad, safe_limits_rad
 
 ARMS = [HiddenArm.from_seed(seed) for seed in range(20)]
 ARMS.append(ARMS[0].changed(joints={"shoulder_pan": {"sign": -1}, "elbow_flex": {"sign": -1}}))

@@ -12,8 +12,8 @@ from sim2real_calib.calibrate import check_inputs
 from sim2real_calib.logs.recording import Motion, arm_motion
 from sim2real_calib.model.base import BaseModel
 from sim2real_calib.model.calibration import Calibration
-from sim2real_calib.model.drop_in import joint_limits_rad
 from sim2real_calib.model.joint_map import JointMap
+from sim2real_calib.model.limits import joint_limits_rad
 from sim2real_calib.model.reset import start_at_rest
 
 PENDULUM = """
