@@ -101,18 +101,7 @@ def load_mjcf(path: Path) -> tuple[mujoco.MjSpec, mujoco.MjModel]:
 
 def write_mjcf(spec: mujoco.MjSpec, path: Path) -> None:
     """Write the MJCF, and copy the files that it names to a folder beside it."""
-    spec, copies = spec.copy(), dict[Path, Path]()
-    assets = path.absolute().parent / ASSETS_NAME
-
-    def copy(source: Path) -> str:
-        if source not in copies:
-            name = source.name
-            while name.casefold() in {taken.name.casefold() for taken in copies.values()}:
-                name = f"{len(copies)}_{name}"
-            assets.mkdir(exist_ok=True)
-            copies[source] = shutil.copyfile(source, assets / name)
-        return str(copies[source])
-
+    spec = spec.copy()
     # Included and attached files have folders of their own, so ask MuJoCo where it found each file.
     model = spec.compile()
     for elements, addresses in (
@@ -123,14 +112,19 @@ def write_mjcf(spec: mujoco.MjSpec, path: Path) -> None:
     ):
         for element, address in zip(elements, addresses, strict=True):
             if element.file:
-                element.file = copy(Path(model.paths[address:].partition(b"\0")[0].decode()))
+                element.file = model.paths[address:].partition(b"\0")[0].decode()
     for texture in spec.textures:
         folder = Path(spec.modelfiledir, texture.compiler.texturedir)
-        texture.cubefiles = [file and copy(folder / file) for file in texture.cubefiles]
-    spec.meshdir = spec.texturedir = ASSETS_NAME if copies else ""
+        texture.cubefiles = [file and str(folder / file) for file in texture.cubefiles]
+    assets = (*spec.meshes, *spec.hfields, *spec.skins, *spec.textures)
+    has_files = any(a.file for a in assets) or any(any(t.cubefiles) for t in spec.textures)
+    spec.meshdir = spec.texturedir = ASSETS_NAME if has_files else ""
     spec.strippath = spec.compiler.savecompiled = spec.compiler.savecanonical = False
+    # Writing compiles again. With the original files, MuJoCo's cache spares it reading them.
     text = spec.to_xml()
-    path.write_text(_with_relative_files(text) if copies else text, encoding="utf-8")
+    if has_files:
+        text = _with_copied_files(text, path.parent / ASSETS_NAME)
+    path.write_text(text, encoding="utf-8")
 
 
 def check_writable(spec: mujoco.MjSpec, name: object) -> None:
@@ -220,10 +214,21 @@ def _rate(values: Floats, period_s: float) -> Floats:
     return np.asarray(np.gradient(values, period_s, axis=0))
 
 
-def _with_relative_files(text: str) -> str:
-    """Shorten the copies' paths, which had to be absolute while MuJoCo wrote the text."""
+def _with_copied_files(text: str, folder: Path) -> str:
+    """Copy the files that an MJCF names by their whole paths, and name the copies instead."""
+    names: dict[Path, str] = {}
+
+    def copy(source: Path) -> str:
+        if source not in names:
+            name = source.name
+            while name.casefold() in map(str.casefold, names.values()):
+                name = f"{len(names)}_{name}"
+            names[source] = shutil.copyfile(source, folder / name).name
+        return names[source]
+
+    folder.mkdir(exist_ok=True)
     builder = ElementTree.TreeBuilder(insert_comments=True)
     root = ElementTree.fromstring(text, ElementTree.XMLParser(target=builder))
-    for element in root.iterfind("asset/*"):
-        element.attrib |= {k: Path(v).name for k, v in element.items() if k.startswith("file")}
+    for element in root.iterfind("*/*"):  # Skins are not under <asset>.
+        element.attrib |= {k: copy(Path(v)) for k, v in element.items() if k.startswith("file")}
     return ElementTree.tostring(root, encoding="unicode") + "\n"
