@@ -138,7 +138,7 @@ def check_inputs(
     earlier_logs: Sequence[Recording] = ()
     if prior:
         earlier = StoredFit.load(prior)
-        _check_same_model(earlier, base)
+        check_same_model(earlier, base)
         earlier_logs = earlier.recordings
         assumptions = assumptions or _stored_assumptions(earlier)
         if not alignment and (prior / ALIGNMENT_NAME).exists():
@@ -155,12 +155,8 @@ def check_inputs(
     return Inputs(base, earlier_logs, poses, assumptions)
 
 
-def check_same_model(folder: Path, base: BaseModel) -> None:
+def check_same_model(earlier: StoredFit, base: BaseModel) -> None:
     """Refuse to continue or replace a calibration with a fit of another MJCF."""
-    _check_same_model(StoredFit.load(folder), base)
-
-
-def _check_same_model(earlier: StoredFit, base: BaseModel) -> None:
     folder, name = earlier.folder, earlier.manifest.base_model
     if earlier.base.robot.joint_names != base.robot.joint_names:
         raise InputError(

@@ -147,11 +147,6 @@ class Watch:
         return " ".join(["Waiting for motion that can tell.", *notes])
 
 
-def check_model(folder: Path, model: Path | None) -> None:
-    """Refuse to replace a calibration with one of another MJCF."""
-    check_same_model(folder, BaseModel.load(model))
-
-
 def fit_bag(
     bag: Path,
     out: Path,
@@ -201,7 +196,7 @@ def refit(
 ) -> str:
     """Fit all logs but the last, and offer the result to the history, which judges it on that."""
     present, base = _baseline(history.find(CURRENT_NAME)), BaseModel.load(model)
-    check_same_model(present.folder, base)
+    check_same_model(present, base)
     alignment = _valid_alignment(present.folder, findings)
     result = fit_recordings(
         logs[:-1],

@@ -12,14 +12,13 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64MultiArray
 
 from sim2real_calib.arm.so101 import JOINTS
-from sim2real_calib.calibrate import check_inputs
+from sim2real_calib.calibrate import check_inputs, check_same_model
 from sim2real_calib.drift.check import DriftCheck, Verdict
 from sim2real_calib.drift.evidence import Baseline
 from sim2real_calib.drift.history import History
 from sim2real_calib.drift.recalibrate import (
     Watch,
     check_bag,
-    check_model,
     check_motion,
     fit_bag,
     refit,
@@ -27,6 +26,7 @@ from sim2real_calib.drift.recalibrate import (
 from sim2real_calib.errors import CalibError, InputError
 from sim2real_calib.logs.recording import Recording
 from sim2real_calib.logs.rosbag import foreign, topics
+from sim2real_calib.model.base import BaseModel
 from sim2real_calib.nodes.base import NODE, RunNode
 from sim2real_calib.nodes.worker import Worker
 from sim2real_calib.results.fit_result import FitResult
@@ -111,8 +111,7 @@ class CalibrationNode(RunNode):
         if self._history:
             self._history.check_can_take(self._out if fits else self._history.new_folder())
         if self._history and (present := self._history.current):
-            Baseline.load(present)
-            check_model(present, self._model)
+            check_same_model(Baseline.load(present), BaseModel.load(self._model))
 
     def _on_recording(self, data: bytes) -> None:
         recording = topics.decode_document(data)
