@@ -52,7 +52,8 @@ def test_a_stray_publisher_of_readings_ends_the_run_and_every_node(graph, tmp_pa
     if not moving:
         publish_strays()
     sent = listen(graph, "sent_commands")
-    graph.start_group(virtual_arm="0", start=True, out=str(tmp_path))
+    # Discovery takes its own time, so a run that starts at once may move before it sees the stray.
+    graph.start_group(virtual_arm="0", start=moving, out=str(tmp_path))
     if moving:
         graph.until(lambda: len(sent) > 50)
         publish_strays()
